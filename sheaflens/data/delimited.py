@@ -5,37 +5,44 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
+from typing import TypeAlias
 
 from sheaflens.data.files import File
-from sheaflens.data.table import Row, Schema, Table, key, quote
+from sheaflens.data.table import Schema, Table, key, quote
 from sheaflens.errors import InputError
+
+_Lines: TypeAlias = list[tuple[int, list[str]]]
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 30  # lines
-_MAX_COLUMNS = 1000
-_SENTENCE = re.compile(r"\s.*[.!?]\W?$|[。！？]$|(\s+\S+){4}")
+# Closing punctuation, or five words.
+_SENTENCE = re.compile(r"\s.*[.!?]\W?$|[\u3002\uff01\uff1f]$|(\s+\S+){4}")
 
 
 def read_delimited(file: File, text: str, schema: Schema) -> Table:
     file.check_size(rows=text.count("\n") - 1)
     lines = io.StringIO(text).readlines()  # str.splitlines would also split inside texts.
-    content = [index for index, line in enumerate(lines) if line.strip()]
-    if lines[content[0]].startswith("```") and lines[content[-1]].strip() == "```":
-        lines[content[0]] = lines[content[-1]] = "\n"
+    if text.startswith("```") and text.rstrip().endswith("\n```"):  # Pasted with its code fence.
+        lines = ["\n", *lines[1 : text.rstrip().count("\n")]]
+    top = list(islice((index for index, line in enumerate(lines) if line.strip()), _HEADER_WITHIN))
+    splits = [(index, each, _split(lines[index], each)) for index in top for each in _SEPARATORS]
+    for index, separator, cells in splits:
+        if schema.match(cells):
+            return _below_header(file, lines, index, separator, cells)
 
-    for index in content[:_HEADER_WITHIN]:
-        for separator in _SEPARATORS:
-            if schema.match(header := _split(lines[index], separator)):
-                return _below_header(file, lines, index, separator, header)
-
-    # A header is never a pair of sentences, so such a row is data. Anything else could be either.
-    splits = {each: _split(lines[content[0]], each) for each in _SEPARATORS}
-    for separator, cells in splits.items():
-        if schema.headerless and _two_sentences(cells):
-            rows = _rows(file, lines, 0, separator, cells)
-            return Table(file, schema.layouts[0], rows, "line")
-    names = splits["\t"] if len(splits["\t"]) > 1 else max(splits.values(), key=len)
-    raise schema.mismatch(file, names)
+    # A header is never two sentences, so such a row is data. Anything else could be either.
+    # Texts seldom hold tabs, so a tab settles the separator.
+    first = [
+        (separator, cells)
+        for index, separator, cells in splits[: len(_SEPARATORS)]
+        if _two_sentences(cells) and (separator == "\t" or "\t" not in lines[index])
+    ]
+    if schema.headerless and len(first) == 1:
+        return Table(file, schema.layouts[0], _rows(file, lines, 0, *first[0]), "line")
+    # The first line with several cells is the best guess at the header, for the message.
+    rows = [cells for _, _, cells in splits]
+    raise schema.mismatch(file, max(rows, key=lambda cells: _width(cells) > 1, default=[]))
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -57,8 +64,7 @@ def _below_header(
     file: File, lines: list[str], index: int, separator: str, header: list[str]
 ) -> Table:
     width = _width(header)
-    if width > _MAX_COLUMNS:
-        raise file.error(f"there are over {_MAX_COLUMNS:,} columns; delete those not needed.")
+    file.check_size(columns=width)
     rows = _rows(file, lines, index + 1, separator, header)
     # Joined files repeat their header. The first test only saves time.
     names, keys = header[:width], list(map(key, header[:width]))
@@ -76,7 +82,7 @@ def _below_header(
     return Table(file, names, data, "line", left_out)
 
 
-def _rows(file: File, lines: list[str], start: int, separator: str, header: list[str]) -> list[Row]:
+def _rows(file: File, lines: list[str], start: int, separator: str, header: list[str]) -> _Lines:
     """The rows from index `start` on that are not empty, padded to the header's width.
 
     Quotes enclose cells if the whole file reads that way (QQP). If not, they are part of the
@@ -84,13 +90,12 @@ def _rows(file: File, lines: list[str], start: int, separator: str, header: list
     """
     width = _width(header)
     try:
-        rows = _quoted(file, lines, start, separator, width)
+        rows = _quoted(file, lines, start, separator)
     except InputError:
         numbered = enumerate(lines[start:], start + 1)
         rows = _not_empty([(number, line.split(separator)) for number, line in numbered])
         if (start and '"' in lines[start - 1]) or not all(
-            _width(cells) <= width <= len(cells) and not any(map(_escapes_quote, cells))
-            for _, cells in rows
+            _width(cells) <= width <= len(cells) and all(map(_plain, cells)) for _, cells in rows
         ):
             raise
     # A spare empty cell is harmless on every row, or after a tab. On some rows only, it is the
@@ -108,41 +113,46 @@ def _rows(file: File, lines: list[str], start: int, separator: str, header: list
     return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
 
 
-def _quoted(
-    file: File, lines: list[str], start: int, separator: str, width: int
-) -> list[tuple[int, list[str]]]:
+def _quoted(file: File, lines: list[str], start: int, separator: str) -> _Lines:
     """Parse by the rules of CSV, but let no stray quote join rows."""
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     rows, first = [], start
     try:
         for cells in reader:
             end = start + reader.line_num
-            if end - first > 1 and _joins_rows(lines[first:end], cells, separator, width):
+            if end - first > 1 and _joins_rows(lines[first:end], cells, separator):
                 raise csv.Error
             rows.append((first + 1, cells))
             first = end
-    except csv.Error as error:
+    except csv.Error:
         problem = (
             f"a quote in {quote(lines[first].strip())} does not enclose one cell; put the text in "
             'quotes and double those inside it (""), or save the data as JSON Lines.'
         )
-        if "limit" in str(error) and '"' not in lines[first]:
+        if len(lines[first]) > csv.field_size_limit():
             problem = f"a cell is over the limit of {csv.field_size_limit():,} characters; cut it."
         raise file.error(problem, f"line {first + 1}") from None
     return _not_empty(rows)
 
 
-def _joins_rows(lines: list[str], cells: list[str], separator: str, width: int) -> bool:
+def _joins_rows(lines: list[str], cells: list[str], separator: str) -> bool:
     """Whether a record of several lines could as well be several rows."""
-    return any("\n" in cell and separator in cell for cell in cells) and (
-        separator == "\t" or all(line.count(separator) >= width - 1 for line in lines if line.strip())
-    )
+    if not any("\n" in cell and separator in cell for cell in cells):
+        return False
+    if separator == "\t":
+        return True
+    # Punctuation inside a text has a space after it, and a separator mostly has none.
+    bare = sum(line.count(separator) - line.count(separator + " ") for line in lines)
+    full = all(line.count(separator) == len(cells) - 1 for line in lines if line.strip())
+    return full and bare != len(cells) - 1
 
 
-def _escapes_quote(cell: str) -> bool:
-    cell = cell.strip()
-    return cell[:1] == cell[-1:] == '"' and '""' in cell[1:-1]
+def _plain(cell: str) -> bool:
+    """Whether a cell may be taken as written: it escapes no quote and is within the limit."""
+    text = cell.strip()
+    escapes = text[:1] == text[-1:] == '"' and '""' in text[1:-1]
+    return not escapes and len(text) <= csv.field_size_limit()
 
 
-def _not_empty(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+def _not_empty(rows: _Lines) -> _Lines:
     return [row for row in rows if any(map(str.strip, row[1]))]

@@ -13,6 +13,7 @@ Hub: TypeAlias = Mapping[str, tuple[str, str]]  # short name -> (repository, fil
 
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 1_000
 SAMPLES = Path(__file__).parent / "samples"
 
 
@@ -26,10 +27,16 @@ class File:
         where = f"{self.name}, {place}" if place else self.name
         return InputError(" ".join(f"{where}: {problem}".splitlines()))
 
-    def check_size(self, *, size: int = 0, rows: int = 0) -> None:
-        if size > MAX_BYTES or rows > MAX_ROWS:
-            limit = f"{MAX_BYTES // 10**6} MB" if size > MAX_BYTES else f"{MAX_ROWS:,} rows"
-            raise self.error(f"the data is over the limit of {limit}; save a part of it.")
+    def check_size(self, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+        if size > MAX_BYTES:
+            limit = f"{MAX_BYTES // 10**6} MB"
+        elif rows > MAX_ROWS:
+            limit = f"{MAX_ROWS:,} rows"
+        elif columns > MAX_COLUMNS:
+            limit = f"{MAX_COLUMNS:,} columns"
+        else:
+            return
+        raise self.error(f"the data is over the limit of {limit}; save a part of it.")
 
     def text(self) -> str:
         """The content, with every kind of line end as a line feed."""

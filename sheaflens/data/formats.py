@@ -40,7 +40,7 @@ def _table(file: File, names: list[str], rows: list[Row], unit: str = "record") 
 
 
 def _from_columns(file: File, columns: dict[str, list[Any]]) -> Table:
-    file.check_size(rows=max(map(len, columns.values()), default=0))
+    file.check_size(rows=max(map(len, columns.values()), default=0), columns=len(columns))
     return _table(file, list(columns), list(enumerate(zip_longest(*columns.values()), 1)))
 
 
@@ -50,7 +50,7 @@ def _read_parquet(file: File) -> Table:
 
     try:
         parquet = pq.ParquetFile(pa.BufferReader(file.data))
-        file.check_size(rows=parquet.metadata.num_rows)
+        file.check_size(rows=parquet.metadata.num_rows, columns=len(parquet.schema_arrow))
         batches, size = [], 0
         for batch in parquet.iter_batches(1024):  # Only unpacking shows the true size.
             batches.append(batch)
@@ -72,32 +72,34 @@ def _read_json(file: File, text: str, schema: Schema) -> Table:
             value = lists[0] if len(lists) == 1 else value
         if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
             return _from_columns(file, value)
-        if isinstance(value, list) and not all(isinstance(each, str) for each in value or [0]):
+        if isinstance(value, list) and not all(isinstance(each, str) for each in value):
             items, unit = list(enumerate(value, 1)), "record"
     file.check_size(rows=len(items))
     items = [(number, item) for number, item in items if item not in (None, [], {})]
-
-    if items and isinstance(first := items[0][1], list):
-        if schema.match(header := [str(cell) for cell in first]):
-            del items[0]
-        elif schema.headerless:
-            header = list(schema.layouts[0])
-        else:
-            raise file.error(f"its lists do not name their columns; {schema.fix}")
-        for number, item in items:
-            if not isinstance(item, list) or len(item) != len(header):
-                problem = f"this is not a list of {len(header)} values; make it one, or use objects."
-                raise file.error(problem, f"{unit} {number}")
-        return _table(file, header, items, unit)
-
+    if items and isinstance(items[0][1], list):
+        return _from_lists(file, items, unit, schema)
     for number, item in items:
         if not isinstance(item, dict):
             raise file.error(f"this is not a JSON object; {schema.fix}", f"{unit} {number}")
     names = list(dict.fromkeys(name for _, item in items for name in item))
-    if len(names) > 1000:  # Rows times names would grow with the square of the file's size.
-        raise file.error("its objects have over 1,000 different keys; use the same keys in each.")
+    file.check_size(columns=len(names))
     rows: list[Row] = [(number, [item.get(name) for name in names]) for number, item in items]
     return _table(file, names, rows, unit)
+
+
+def _from_lists(file: File, items: list[Row], unit: str, schema: Schema) -> Table:
+    if schema.match(names := [str(cell) for cell in items[0][1]]):
+        items = items[1:]
+    elif schema.headerless:
+        names = list(schema.layouts[0])
+    else:
+        raise file.error(f"its lists do not name their columns; {schema.fix}")
+    file.check_size(columns=len(names))
+    for number, item in items:
+        if not isinstance(item, list) or len(item) != len(names):
+            problem = f"this is not a list of {len(names)} values; correct it, or use objects."
+            raise file.error(problem, f"{unit} {number}")
+    return _table(file, names, items, unit)
 
 
 def _json_values(file: File, text: str) -> Iterator[tuple[int, Any]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sheaflens.data.files import Location, fetch
 from sheaflens.data.formats import read_table
 from sheaflens.data.source import Sourced
-from sheaflens.data.table import Schema, Table, column_names, key, quote
+from sheaflens.data.table import Schema, Table, column_names, filled, key, quote
 
 _HUB = {
     "mrpc": ("nyu-mll/glue", "mrpc/train-00000-of-00001.parquet"),
@@ -18,10 +18,14 @@ _HUB = {
 _USAGE = "--columns A,B[,LABEL]"
 _SCHEMA = Schema(
     layouts=[
-        *((f"{stem}{a}", f"{stem}{b}") for stem in ("sentence", "text") for a, b in ("12", "ab")),
+        ("sentence1", "sentence2"),
+        ("sentence_a", "sentence_b"),
+        ("text1", "text2"),
+        ("text_a", "text_b"),
         ("question1", "question2"),
         ("#1 String", "#2 String"),
-        *((first, "paraphrase") for first in ("text", "sentence", "original")),
+        ("text", "paraphrase"),
+        ("original", "paraphrase"),
         ("a", "b"),
     ],
     fix=f"name the columns sentence1 and sentence2 in a header, or choose them with {_USAGE}.",
@@ -29,9 +33,10 @@ _SCHEMA = Schema(
 )
 _LABEL_NAMES = {"label", "quality", "isduplicate", "isparaphrase"}
 _LABEL_HINT = re.compile(r"label|score|class|similar|duplicate|gold|judg|verdict|^is(?!o|bn|sue)")
-_BOOKKEEPING = re.compile(r"(#\d|q|pair|row)?(id\d?|idx|index)|split|column1|unnamed:0")
-_WORDS = dict.fromkeys(("true", "yes", "paraphrase", "duplicate", "equivalent"), True)
-_WORDS |= {"false": False, "no": False} | {f"not{word}": False for word in list(_WORDS)[2:]}
+_BOOKKEEPING = re.compile(r"(#\d|q|pair|row)?(id\d?|idx|index)|split|unnamed:0")
+_CLASSES = ("paraphrase", "duplicate", "equivalent")
+_WORDS = dict.fromkeys(("true", "yes", *_CLASSES), True)
+_WORDS |= dict.fromkeys(("false", "no", *(f"not{word}" for word in _CLASSES)), False)
 
 
 @dataclass(frozen=True)
@@ -83,10 +88,9 @@ def _label_column(table: Table, first: str, second: str) -> list[str]:
 
 
 def _looks_like_label(table: Table, name: str) -> bool:
-    if _BOOKKEEPING.fullmatch(key(name)) and (key(name) != "column1" or len(table.rows) < 3):
+    if _BOOKKEEPING.fullmatch(key(name)):
         return False
-    values = Counter(str(value).strip() for value in table.values(name) if value is not None)
-    del values[""]
+    values = Counter(str(cell).strip() for cell in table.values(name) if filled(cell))
     labels = sum(count for value, count in values.items() if _label(value) is not None)
     two_classes = len(values) == 2 and values.total() > 3
     return bool(values) and (

@@ -1,0 +1,88 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sheaflens.data import Fact, read_facts, read_prompts
+
+HEADER = "fact,relation,text,prompt,answer\n"
+TABLE = HEADER + "f,r,one,Say,007\ng,r,other,,\nf,,two,,\nf,r,one,,\ng,r,more,,\n"
+RECORD = {
+    "case_id": 7,
+    "requested_rewrite": {
+        "prompt": "{} {x} is in",
+        "subject": "Ys",
+        "relation_id": "P1",
+        "target_true": {"str": "Armor"},
+        "target_new": {"str": "Peru"},
+    },
+    "paraphrase_prompts": ["{0}\nYs lies in", "Ys {x} is in"],
+    "generation_prompts": ["Go to", "Go to"],
+}
+
+
+def test_plain_table(write):
+    facts = read_facts(write(TABLE))
+    assert facts[:] == (
+        Fact("f", "r", ("one", "two"), "Say", "007"),
+        Fact("g", "r", ("other", "more")),
+    )
+    assert facts.source.left_out == {"repeating an expression": 1}
+
+
+def test_prompts_leave_out_facts_without_one(write):
+    facts = read_prompts(write(TABLE))
+    assert [fact.id for fact in facts] == ["f"]
+    assert (facts.source.rows_used, facts.source.left_out["of facts without a prompt"]) == (2, 2)
+
+
+def test_a_table_of_only_prompts(write, refusal):
+    path = write("Prompt;Answer\nTwo and two is;4\n")
+    assert list(read_prompts(path)) == [Fact("0", "", (), "Two and two is", "4")]
+    assert "fact, relation and text" in refusal(read_facts, path)
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl", ".parquet"])
+def test_counterfact(write, suffix):
+    records = [RECORD, {"case_id": 8, "requested_rewrite": RECORD["requested_rewrite"]}]
+    text = json.dumps(records) if suffix == ".json" else "\n".join(map(json.dumps, records))
+    path = write(text, "facts" + suffix)
+    if suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(records), path)
+    expressions = ("Ys {x} is in Armor.", "{0}\nYs lies in Armor.", "Go to Armor.")
+    assert list(read_facts(path)) == [
+        Fact("7", "P1", expressions, "Ys {x} is in", "Armor", "Peru"),
+        Fact("8", "P1", expressions[:1], "Ys {x} is in", "Armor", "Peru"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", HEADER + "f,r,x\nf,s,y\n", "line 3: relation is 's', but 'r'"),
+        ("a.csv", HEADER + "f,,x\n", "line 2: relation is empty"),
+        ("a.csv", HEADER + "f,r,x,Say,\n", "line 2: answer is empty"),
+        ("a.csv", HEADER + "f,r,x\n", "no fact has a prompt"),
+        ("a.json", json.dumps([RECORD | {"requested_rewrite": {}}]), "rewrite.prompt is empty"),
+        ("a.json", json.dumps([RECORD | {"generation_prompts": "x"}]), "is not a list"),
+    ],
+)
+def test_refusals(write, refusal, name, content, cause):
+    assert cause in refusal(read_prompts, write(content, name))
+
+
+def test_built_in_sample():
+    assert read_facts()[:] == read_prompts(None)[:]
+
+
+@pytest.mark.parametrize(("name", "count"), [("500", 500), ("merged", 3500)])
+def test_public_corpus(corpora, name, count):
+    facts = read_facts(path := corpora / f"counterfact/counterfact_{name}.json")
+    assert len(facts) == count
+    for fact, record in zip(facts, json.loads(path.read_bytes()), strict=True):
+        rewrite = record["requested_rewrite"]
+        prompts = [rewrite["prompt"].replace("{}", rewrite["subject"])]
+        prompts += record["paraphrase_prompts"] + record.get("generation_prompts", [])
+        answer = rewrite["target_true"]["str"]
+        assert fact.expressions == tuple(f"{p} {answer}." for p in dict.fromkeys(prompts))

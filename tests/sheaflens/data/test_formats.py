@@ -1,0 +1,131 @@
+import csv
+import io
+import json
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sheaflens.data import files, read_pairs
+
+PAIRS = [("Café one", "NA"), ("007", "=1+1")]
+CLEAN = "sentence1,sentence2\nCafé one,NA\n007,=1+1\n"
+RECORDS = [{"sentence1": a, "sentence2": b} for a, b in PAIRS]
+COLUMNS = {"sentence1": ["Café one", "007"], "sentence2": ["NA", "=1+1"]}
+
+SAVED = {
+    "clean.csv": CLEAN,
+    "semicolons.csv": CLEAN.replace(",", ";"),
+    "tabs.txt": CLEAN.replace(",", "\t"),
+    "pipes.CSV": CLEAN.replace(",", " | "),
+    "excel.csv": "\ufeffsep=,\r\n" + CLEAN.replace("\n", ",\r\n") + ",,\r\n",
+    "old-mac.csv": CLEAN.replace("\n", "\r"),
+    "decomposed.csv": CLEAN.replace("é", "e\u0301"),
+    "header.csv": CLEAN.replace("sentence1,sentence2", '"Sentence 1", SENTENCE_2 '),
+    "title.csv": "My pairs,\n,\n" + CLEAN.replace("NA\n", "NA\n  \n,\n"),
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "indexed.csv": ",sentence1,sentence2\n5,Café one,NA\n6,007,=1+1",
+    "objects.json": json.dumps(RECORDS, indent=1),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": json.dumps(COLUMNS),
+    "lists.json": json.dumps(PAIRS),
+    "lists-with-header.json": json.dumps([list(COLUMNS), *PAIRS]),
+    "objects.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "lists.jsonl": "\n".join(map(json.dumps, PAIRS)),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_reads_alike(write, name):
+    pairs = read_pairs(write(SAVED[name], name))
+    assert list(pairs) == PAIRS
+    assert pairs.source.rows_read == 2
+
+
+@pytest.mark.parametrize("separator", "\t,;|")
+def test_what_the_csv_module_writes_comes_back(write, separator):
+    rng = random.Random(0)
+    pieces = ["word", " ", '"', ", ", "; ", " | ", "'", "\\", "\u2028", "猫", "\nnext"]
+    texts = ["".join(rng.choices(pieces, k=6)).lstrip() + "end" for _ in range(400)]
+    pairs = list(zip(texts[::2], texts[1::2], strict=True))
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator).writerows([("a", "b"), *pairs])
+    assert list(read_pairs(write(out.getvalue()))) == pairs
+
+
+@pytest.mark.parametrize("separator", "\t,")
+@pytest.mark.parametrize("texts", [('"Open', "end"), ('"Hi" he said', "end"), ('"Open', 'shut"')])
+def test_stray_quotes_stay_text_and_join_no_rows(write, separator, texts):
+    pairs = [(texts[0], "one"), ("middle", "two"), (texts[1], "three")]
+    assert list(read_pairs(write("\n".join(map(separator.join, [("a", "b"), *pairs]))))) == pairs
+
+
+def test_a_file_without_a_header_keeps_its_first_row(write):
+    pairs = [("Well, it rains.", "It is wet."), ("hi", "hello")]
+    assert list(read_pairs(write("\n".join(map("\t".join, pairs))))) == pairs
+
+
+def test_rows_outside_the_table_are_counted(write):
+    source = read_pairs(write(f"stray,row\n{CLEAN}\ufeff{CLEAN}")).source
+    assert (source.rows_read, source.rows_used) == (6, 4)
+    assert source.left_out == {"above the header": 1, "repeating the header": 1}
+
+
+def test_json_numbers_keep_their_spelling(write):
+    assert read_pairs(write("[[1.50, 1e3]]", "a.json"))[0] == ("1.50", "1e3")
+
+
+def test_parquet(tmp_path, write, refusal):
+    pq.write_table(pa.table(COLUMNS | {"label": [True, False]}), path := tmp_path / "a.parquet")
+    assert list(read_pairs(path)) == PAIRS[:1]
+    assert "not a whole Parquet" in refusal(read_pairs, write(path.read_bytes()[:-9], "b.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", " \n", "is empty"),
+        ("a.csv", "```\n```", "no column is named"),
+        ("a.csv", "a,b\n", "no rows"),
+        ("a.csv", "hi,hello\nbye,later\n", "no column is named sentence1"),
+        ("a.csv", "Title\nleft,right\nx,y\n", "found 'left', 'right'"),
+        ("a.csv", "a,b,A\nx,y,z\n", "2 columns are named a"),
+        ("a.csv", "a,b\nx,y\nWell, no,z\n", "line 3: there are 3 cells"),
+        ("a.csv", "a,b,note\nx,y,\nWell, no,z,\n", "line 3: there are 4 cells"),
+        ("a.csv", 'a,b\n"x, y",z\n"open,z\n', "line 3: a quote"),
+        ("a.tsv", 'a\tb\n"x ""y"""\tz\n"open\tz\n', "line 3: a quote"),
+        ("a.csv", 'a,b\n"x\ny",z\n\nw,\n', "line 5: b is empty"),
+        ("a.csv", CLEAN.encode("cp1252"), "line 2: the encoding is not UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a.csv", "a,b\nx,y\n".encode("utf-16-le"), "NUL"),
+        ("a.xlsx", b"PK", "CSV UTF-8"),
+        ("a.json", "[]", "no rows"),
+        ("a.json", '[["x", "y"],\n["z"]]', "record 2: this is not a list of 2"),
+        ("a.json", '[{"a": ["x"], "b": "y"}]', "record 1: a holds"),
+        ("a.json", '[["\\ud83d", "y"]]', "surrogate"),
+        ("a.jsonl", '{"a": "x", "b": "y"}\n\n{"a": "x"}', "line 3: b is empty"),
+        ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x",', "line 2, column"),
+        ("a.jsonl", '{"a": "x", "b": "y"}\n"z"', "line 2: this is not a JSON object"),
+    ],
+)
+def test_a_refusal_names_its_cause(write, refusal, name, content, cause):
+    assert cause in refusal(read_pairs, write(content, name))
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS"])
+@pytest.mark.parametrize("name", ["clean.csv", "objects.json", "columns.json", "lists.jsonl"])
+def test_limits(write, refusal, monkeypatch, limit, name):
+    monkeypatch.setattr(files, limit, 1)
+    assert "over the limit" in refusal(read_pairs, write(SAVED[name], name))
+
+
+def test_a_cell_has_a_limit(write, refusal):
+    content = f'a,b\n"{"x" * (csv.field_size_limit() + 1)}",y\n'
+    assert "line 2: a cell is over the limit" in refusal(read_pairs, write(content))
+
+
+def test_parquet_is_measured_unpacked(tmp_path, refusal, monkeypatch):
+    pq.write_table(pa.table(dict.fromkeys("ab", ["x" * 100] * 1000)), path := tmp_path / "a")
+    monkeypatch.setattr(files, "MAX_BYTES", 2 * path.stat().st_size)
+    assert "over the limit" in refusal(read_pairs, path)
