@@ -58,14 +58,15 @@ def fetch(source: Location, sample: str, hub: Hub) -> File:
     if source is None:
         name, path = "built-in sample", SAMPLES / sample
     elif isinstance(source, str) and (name := source.lower()) in hub:
-        if os.path.isfile(source):
+        if Path(source).is_file():
             raise InputError(
                 f"{source} names both a file here and a public data set; write ./{source} for "
                 "the file, or rename the file to get the data set."
             )
         path = _download(name, *hub[name])
     else:
-        path = Path(os.path.expanduser(source))
+        # Path.expanduser would raise on a file name such as "~draft.csv".
+        path = Path(os.path.expanduser(source))  # noqa: PTH111
         name = path.name
     try:
         with path.open("rb") as stream:
