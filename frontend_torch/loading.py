@@ -1,0 +1,70 @@
+"""Load a model by hub name or from a folder."""
+
+import os
+from typing import Any
+
+import torch
+
+from frontend_torch.model import Model
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def load_model(
+    name: str | os.PathLike[str] = "openai-community/gpt2",
+    *,
+    quantize: str | None = None,
+    dtype: str | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    revision: str | None = None,
+    blocks: str | None = None,
+    token_budget: int | None = None,
+) -> Model:
+    """Load a causal language model from safetensors weights. Its remote code is never run.
+
+    `quantize` is "nf4" or "int8". By default the model goes to the GPU in the precision it was
+    saved in or, without one, to the CPU in float32, since most CPUs only emulate 16 bits.
+    """
+    if quantize not in (None, "nf4", "int8"):
+        raise ValueError(f"Unknown quantisation {quantize!r}: use nf4 or int8.")
+    if dtype is not None and dtype not in DTYPES:
+        raise ValueError(f"Unknown dtype {dtype!r}: use {', '.join(DTYPES)}.")
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+    if device_map is None:
+        device_map = "auto" if torch.cuda.is_available() else "cpu"
+    source = {"revision": revision, "trust_remote_code": False}
+    try:
+        config = AutoConfig.from_pretrained(name, **source)
+        tokenizer = AutoTokenizer.from_pretrained(name, **source)
+        saved = None if device_map == "cpu" else config.dtype
+        precision = DTYPES[dtype] if dtype else saved or torch.float32
+        options = {}
+        if quantize:
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_8bit=quantize == "int8",
+                load_in_4bit=quantize == "nf4",
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_compute_dtype=precision,
+            )
+        hf, loading = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=precision,
+            device_map=device_map,
+            use_safetensors=True,
+            output_loading_info=True,
+            **source,
+            **options,
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0].rstrip(".")
+        raise ValueError(
+            f"Cannot load the model {str(name)!r}: {cause}. Give the hub name or folder of a "
+            "causal language model that has safetensors weights and needs no remote code."
+        ) from error
+    if missing := sorted(loading["missing_keys"]):
+        raise ValueError(
+            f"{name} lacks {len(missing)} weights, such as {missing[0]}, which would be random: "
+            "give a complete causal language model."
+        )
+    return Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)

@@ -1,0 +1,105 @@
+"""A Hugging Face causal language model, and where its parts are."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+# A CPU is at full speed with activations that still fit its cache; a GPU needs far more rows.
+CPU_TOKEN_BUDGET = 1536
+GPU_TOKEN_BUDGET = 16_384
+
+
+class Model:
+    """A loaded model and its tokenizer. Both are left as they were after every call.
+
+    `blocks` is the dotted path of the list of transformer blocks, for a layout that is not found.
+    `token_budget` is the most tokens in one batch: lower it if memory runs out.
+    """
+
+    def __init__(
+        self,
+        hf: Any,
+        tokenizer: Any,
+        *,
+        blocks: str | None = None,
+        token_budget: int | None = None,
+    ) -> None:
+        if hf.config.is_encoder_decoder or hf.get_output_embeddings() is None:
+            raise ValueError(
+                f"{type(hf).__name__} is not a causal language model: "
+                "load it with AutoModelForCausalLM."
+            )
+        self.hf = hf
+        self.tokenizer = tokenizer
+        self.config = hf.config.get_text_config(decoder=True)
+        path = _find_blocks(hf, self.config, blocks)
+        self.blocks: list[nn.Module] = list(hf.get_submodule(path))
+        self.decoder: nn.Module = hf.get_submodule(path.rpartition(".")[0])
+        self.n_layers = len(self.blocks)
+        self.width: int = self.config.hidden_size
+        self.context: int | None = getattr(self.config, "max_position_embeddings", None)
+        self._token_budget = token_budget
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, layers={self.n_layers}, width={self.width})"
+
+    @property
+    def name(self) -> str:
+        return self.hf.name_or_path or type(self.hf).__name__
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. Offloaded weights report "meta", and accelerate moves the inputs."""
+        device = self.hf.get_input_embeddings().weight.device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def token_budget(self) -> int:
+        default = GPU_TOKEN_BUDGET if self.device.type == "cuda" else CPU_TOKEN_BUDGET
+        return self._token_budget or default
+
+    @property
+    def quantization(self) -> str | None:
+        if getattr(self.hf, "is_loaded_in_4bit", False):
+            return self.hf.config.quantization_config.bnb_4bit_quant_type
+        return "int8" if getattr(self.hf, "is_loaded_in_8bit", False) else None
+
+    @cached_property
+    def fingerprint(self) -> tuple[float, ...]:
+        """A few embedding weights: they tell models apart, yet survive renaming and quantising."""
+        ids = torch.linspace(0, self.config.vocab_size - 1, 10, device=self.device).long()[1:-1]
+        with torch.no_grad():
+            return tuple(self.hf.get_input_embeddings()(ids)[:, :8].flatten().tolist())
+
+    def layer(self, layer: int | None) -> int:
+        """Check a layer number. None gives the default, two thirds of the way up."""
+        if layer is None:
+            return 2 * self.n_layers // 3
+        if not 0 <= layer <= self.n_layers:
+            raise ValueError(
+                f"Layer {layer} is out of range: {self.name} has layers 0 (the embedding) "
+                f"to {self.n_layers}."
+            )
+        return layer
+
+
+def _find_blocks(hf: nn.Module, config: Any, named: str | None) -> str:
+    lists = {path: m for path, m in hf.named_modules() if isinstance(m, nn.ModuleList)}
+    if named is not None:
+        found = [named] if named in lists else []
+    else:
+        depth = getattr(config, "num_hidden_layers", None)
+        found = [path for path, module in lists.items() if len(module) == depth]
+        # Lists inside a block (experts, say) and a vision tower can have the same length.
+        found = [path for path in found if not any(path.startswith(f"{p}.") for p in found)]
+        if len(found) > 1:
+            owners = {path: hf.get_submodule(path.rpartition(".")[0]) for path in found}
+            found = [path for path in found if getattr(owners[path], "config", None) is config]
+    if len(found) != 1:
+        raise ValueError(
+            f"Cannot find the transformer blocks of {type(hf).__name__}: name them with "
+            f"blocks= (--blocks). Its lists of modules are {', '.join(list(lists)[:6]) or 'none'}."
+        )
+    return found[0]
