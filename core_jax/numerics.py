@@ -1,0 +1,102 @@
+"""Precision rules and small pieces of linear algebra that every kernel shares."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# A float32 eigensolver errs by about 1e-7 of the largest eigenvalue. On real activations that
+# turns the bottom eigenvectors by about 1e-3 radians at this ratio of largest to smallest.
+FLOAT32_CONDITION = 5e3
+
+
+def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`jax.jit`, with every product in full precision: GPUs otherwise round float32 to TF32."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def precise(*args: P.args, **kwargs: P.kwargs) -> R:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **kwargs)
+
+        return cast(Callable[P, R], jax.jit(precise, static_argnames=static))
+
+    return decorate
+
+
+def as_float(x: ArrayLike) -> Float[Array, "..."]:
+    """An array of float32 or better."""
+    x = jnp.asarray(x)
+    return x if x.dtype in (jnp.float32, jnp.float64) else x.astype(jnp.float32)
+
+
+def in_enough_precision(solve: Callable[..., tuple[R, Array]], *arrays: Any) -> R:
+    """Run `solve`, which also returns a condition number; repeat in float64 if that is large.
+
+    The result is float32 either way, and global settings are untouched. Inside a caller's own
+    `jit` or `vmap` the condition number cannot be read, so the inputs' precision is used.
+    """
+    result, condition = solve(*arrays)
+    if isinstance(condition, jax.core.Tracer) or condition.dtype == jnp.float64:
+        return result
+    if (jax.device_get(condition) < FLOAT32_CONDITION).all():
+        return result
+    with jax.enable_x64(True):
+        return _cast(solve(*_cast(arrays, jnp.float64))[0], jnp.float32)
+
+
+@kernel("dtype")
+def _cast(tree: R, dtype: Any) -> R:
+    def cast_leaf(x: Array) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return x.astype(dtype)
+        return x.astype(jnp.int32) if x.dtype == jnp.int64 else x
+
+    return jax.tree.map(cast_leaf, tree)
+
+
+def spread(values: Float[Array, "*batch n"]) -> Float[Array, " *batch"]:
+    """Largest over smallest; infinite unless all are positive."""
+    smallest = values.min(-1)
+    return jnp.where(smallest > 0, values.max(-1) / smallest, jnp.inf)
+
+
+def eigh_descending(
+    matrix: Float[Array, "n n"], count: int | None = None
+) -> tuple[Float[Array, " count"], Float[Array, "n count"]]:
+    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def signs(columns: Float[Array, "d m"]) -> Float[Array, " m"]:
+    """The signs that make each column's largest entry positive."""
+    return jnp.where(columns.max(0) >= -columns.min(0), 1, -1).astype(columns.dtype)
+
+
+def orthonormalize(columns: Float[Array, "d m"]) -> Float[Array, "d m"]:
+    """An orthonormal basis whose first j columns span the first j given, with signs fixed."""
+    basis = jnp.linalg.qr(columns)[0]
+    return basis * signs(basis)
+
+
+def unit(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
+    """Scale to length one along an axis. Zero stays zero."""
+    squares = (x * x).sum(axis, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.where(squares > 0, squares, 1))
+
+
+def with_ridge(matrix: Float[Array, "k k"], share: float) -> Float[Array, "k k"]:
+    """Add `share` of the mean eigenvalue to the diagonal."""
+    return matrix + share * jnp.diagonal(matrix).mean() * jnp.eye(len(matrix), dtype=matrix.dtype)
+
+
+def over_leading_axes(function: Callable[P, R], count: int) -> Callable[P, R]:
+    for _ in range(count):
+        function = jax.vmap(function)
+    return function

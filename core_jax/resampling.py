@@ -1,0 +1,69 @@
+"""Draw bootstrap resamples, a block at a time so that memory stays bounded."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+# Numbers held by one block. On a CPU this stays near the cache; a GPU wants few launches.
+CPU_BLOCK = 1 << 19
+GPU_BLOCK = 1 << 25
+
+
+def block_size() -> int:
+    return CPU_BLOCK if jax.default_backend() == "cpu" else GPU_BLOCK
+
+
+def in_blocks(
+    draw: Callable[[PRNGKeyArray, int], Float[Array, "block ..."]],
+    key: PRNGKeyArray,
+    n_resamples: int,
+    numbers_each: int,
+) -> Float[Array, "resamples ..."]:
+    """Call `draw(key, count)` until there are enough rows."""
+    blocks = -(-n_resamples // max(1, block_size() // numbers_each))
+    count = -(-n_resamples // blocks)
+    rows = jax.lax.map(lambda key: draw(key, count), jax.random.split(key, blocks))
+    return rows.reshape(-1, *rows.shape[2:])[:n_resamples]
+
+
+def draw_indices(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
+    """Uniform indices below n, each within n/2³² of its exact probability.
+
+    Random bits dominate a CPU bootstrap. XLA's own Threefry gives them five times as fast as
+    `jax.random.bits`, and `randint` would spend two words on an index.
+    """
+    state = jax.random.bits(key, (4,), jnp.uint32)
+    algorithm = jax.lax.RandomAlgorithm.RNG_THREE_FRY
+    _, bits = jax.lax.rng_bit_generator(state, (count, n), jnp.uint32, algorithm)
+    if n >= 1 << 16:
+        return (bits % jnp.uint32(n)).astype(jnp.int32)
+    # The high word of bits × n, in 32-bit halves: unlike a remainder, it vectorises.
+    return (((bits >> 16) * n + (((bits & 0xFFFF) * n) >> 16)) >> 16).astype(jnp.int32)
+
+
+def draw_counts(key: PRNGKeyArray, count: int, n: int) -> Float[Array, "count n"]:
+    """How often each case occurs in each resample of `draw_indices`."""
+    where = (jnp.arange(count)[:, None], draw_indices(key, count, n))
+    counts = jnp.zeros((count, n), jnp.float32)
+    return counts.at[where].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def resampled_sums(
+    values: Float[Array, "n columns"], key: PRNGKeyArray, n_resamples: int
+) -> Float[Array, "resamples columns"]:
+    """Column sums under resampling of the rows. One key gives the same resamples to any columns."""
+    n, columns = values.shape
+
+    def draw(key: PRNGKeyArray, count: int) -> Float[Array, "count columns"]:
+        if columns > 2:  # counting once is then cheaper than gathering for each column
+            return draw_counts(key, count, n) @ values
+        indices = draw_indices(key, count, n)
+        picks = [
+            column.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for column in values.T
+        ]
+        return jnp.stack([pick.sum(1) for pick in picks], axis=1)
+
+    return in_blocks(draw, key, n_resamples, n)
