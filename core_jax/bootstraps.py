@@ -73,7 +73,10 @@ def bootstrap_crossed(
 
     def draw(key: PRNGKeyArray, rows: int) -> Float[Array, " rows"]:
         text_key, control_key = jax.random.split(key)
-        by_text, by_control = draw_counts(text_key, rows, texts), draw_counts(control_key, rows, count)
+        by_text, by_control = (
+            draw_counts(text_key, rows, texts),
+            draw_counts(control_key, rows, count),
+        )
         return count * (by_text @ target) / ((by_text @ controls) * by_control).sum(1)
 
     errors = in_blocks(draw, key, n_resamples, texts + count) - estimate
@@ -104,7 +107,9 @@ def bootstrap_unpaired_ratio(
     )
     estimate = x.mean(0) / y.mean(0)
     x_out, y_out = ((v.sum() - v) / (len(v) - 1) for v in (x, y))
-    influence = jnp.concatenate(list(map(jackknife_influence, (x_out / y.mean(), x.mean() / y_out))))
+    influence = jnp.concatenate(
+        list(map(jackknife_influence, (x_out / y.mean(), x.mean() / y_out)))
+    )
     return from_draws(estimate, (top / bottom - estimate).T, influence, method, confidence)[0]
 
 
@@ -174,7 +179,9 @@ def _ratio_of_sums(
     shape, cases = x.shape[1:], len(x)
     by_cluster = partial(jax.ops.segment_sum, segment_ids=clusters, num_segments=n)
 
-    def block(x: Float[Array, "cases columns"], y: Float[Array, "cases columns"] | None) -> Interval:
+    def block(
+        x: Float[Array, "cases columns"], y: Float[Array, "cases columns"] | None
+    ) -> Interval:
         constant = y is None and clusters is None
         if y is None:
             # Measured from the first case, all-equal data gives exactly that value.

@@ -39,7 +39,9 @@ def auc(high: Float[Array, " n"], low: Float[Array, " m"], confidence: float = 0
     estimate = wins.mean()
     variance = wins.var(ddof=1) / len(high) + losses.var(ddof=1) / len(low)
     reach = ndtri((1 + confidence) / 2) * jnp.sqrt(variance) / (estimate * (1 - estimate))
-    bounds = (jnp.where(variance > 0, expit(logit(estimate) + r), estimate) for r in (-reach, reach))
+    bounds = (
+        jnp.where(variance > 0, expit(logit(estimate) + r), estimate) for r in (-reach, reach)
+    )
     return Interval(estimate, *bounds)
 
 

@@ -84,14 +84,19 @@ def draw_controls(
 @kernel("count")
 def coordinate_test(
     a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], spectrum: TokenSpectrum, count: int = 64
-) -> tuple[Float[Array, "d count"], Controls]:
-    """The published procedure: the raw coordinates of highest mean |a − b|, against the next."""
+) -> tuple[Float[Array, "d count"], Controls, Float[Array, ""]]:
+    """The published procedure: the raw coordinates of highest mean |a − b|, against the next.
+
+    Also returns how many times the control's variance the target holds, over the fitted vectors.
+    """
     d = a.shape[1]
     if 2 * count > d:
         raise ValueError(f"Two sets of {count} coordinates do not fit in a width of {d}.")
     order = jnp.argsort(-jnp.abs(a - b).mean(0))
     target, control = jax.nn.one_hot(order[: 2 * count].reshape(2, count), d, axis=1, dtype=a.dtype)
-    return target, _compared(control[None], control[None], target, spectrum)
+    variances = jnp.concatenate([a, b]).var(0)
+    mismatch = (variances @ target).sum() / (variances @ control).sum()
+    return target, _compared(control[None], control[None], target, spectrum), mismatch
 
 
 def _compared(
@@ -112,7 +117,7 @@ def _energy(basis: Float[Array, "*batch d m"], spectrum: TokenSpectrum) -> Float
 def _match_energy(
     gaussian: Float[Array, "d m"], values: Float[Array, " d"], energy: Float[Array, ""]
 ) -> Float[Array, "d m"]:
-    """Bisect on β. A Gaussian is the same in any basis, so this works in S's, where S^β is diagonal."""
+    """Bisect on β, in the basis where S^β is diagonal: a Gaussian is the same in any basis."""
     m, logs = gaussian.shape[1], jnp.log(values)
 
     def basis(beta: Float[Array, ""]) -> Float[Array, "d m"]:

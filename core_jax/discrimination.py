@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from core_jax.bootstraps import bootstrap_mean, bootstrap_ratio
-from core_jax.comparisons import share_below
+from core_jax.bootstraps import bootstrap_mean, bootstrap_ratio, bootstrap_unpaired_ratio
+from core_jax.comparisons import auc, share_below
 from core_jax.decomposition import Decomposition
 from core_jax.intervals import Interval
 from core_jax.numerics import kernel
 
 MOST_PARTNERS = 200
+FOLDS = 5
 
 
 @jax.tree_util.register_dataclass
@@ -24,12 +26,13 @@ class Discrimination:
 
 @kernel()
 def mismatched_energy(
-    dec: Decomposition, a: Float[Array, "n d"], b: Float[Array, "n d"]
-) -> Float[Array, "partners n"]:
+    dec: Decomposition, a: Float[Array, "*folds n d"], b: Float[Array, "*folds n d"]
+) -> Float[Array, "*folds partners n"]:
     """Row s holds the energy of aᵢ with bᵢ₊ₛ₊₁: every mismatch, up to 200 partners a text."""
-    a, b = dec.restrict(a - dec.mean), dec.restrict(b - dec.mean)
-    shifts = jnp.arange(1, min(len(a), MOST_PARTNERS + 1))
-    return jax.lax.map(lambda s: ((a - jnp.roll(b, -s, axis=0)) ** 2).sum(1), shifts)
+    a, b = (dec.restrict(x - dec.mean[..., None, :]) for x in (a, b))
+    shifts = jnp.arange(1, min(a.shape[-2], MOST_PARTNERS + 1))
+    energies = jax.lax.map(lambda s: ((a - jnp.roll(b, -s, axis=-2)) ** 2).sum(-1), shifts)
+    return jnp.moveaxis(energies, 0, -2)
 
 
 @kernel("n_resamples")
@@ -56,22 +59,54 @@ def discriminate(
         return jnp.stack([by_pair(others), by_pair(wins) + own_wins - wins.mean()], axis=-1)
 
     n = matched.shape[-1]
-    folds = (matched.reshape(-1, n), mismatched.reshape(-1, *mismatched.shape[-2:]))
-    energy, wins = jax.vmap(shares)(*folds).reshape(-1, 2).T
+    by_fold = (matched.reshape(-1, n), mismatched.reshape(-1, *mismatched.shape[-2:]))
+    energy, wins = jax.vmap(shares)(*by_fold).reshape(-1, 2).T
     ratio = bootstrap_ratio(energy, matched.ravel(), key=key, n_resamples=n_resamples)
     area = bootstrap_mean(wins, key=key, n_resamples=n_resamples)
     return Discrimination(ratio, jax.tree.map(lambda v: v.clip(0, 1), area))
 
 
 @kernel()
-def probe_hits(
-    train_low: Float[Array, " a"],
-    train_high: Float[Array, " b"],
-    low: Float[Array, " c"],
-    high: Float[Array, " d"],
-) -> tuple[Float[Array, " c"], Float[Array, " d"]]:
-    """The energy probe: fit the threshold of best balanced accuracy, and mark each test case."""
-    energies = jnp.sort(jnp.concatenate([train_low, train_high]))
-    cuts = (energies[1:] + energies[:-1]) / 2
-    cut = cuts[jnp.argmax(share_below(train_low, cuts) - share_below(train_high, cuts))]
-    return (low <= cut).astype(low.dtype), (high > cut).astype(high.dtype)
+def folds(x: Float[Array, "n d"]) -> tuple[Float[Array, "5 rest d"], Float[Array, "5 size d"]]:
+    """Training and test rows for five folds of equal size. Up to four rows only ever train."""
+    size = len(x) // FOLDS
+    rotations = jnp.stack([jnp.roll(x, -size * fold, axis=0) for fold in range(FOLDS)])
+    return rotations[:, size:], rotations[:, :size]
+
+
+@kernel("n_resamples")
+def discriminate_labelled(
+    matched: Float[Array, "folds n"],
+    others: Float[Array, "folds m"],
+    *,
+    key: PRNGKeyArray,
+    n_resamples: int = 10_000,
+) -> Discrimination:
+    """The ratio and AUC against an independent sample, such as labelled non-paraphrases."""
+    matched, others = matched.ravel(), others.ravel()
+    ratio = bootstrap_unpaired_ratio(others, matched, key=key, n_resamples=n_resamples)
+    return Discrimination(ratio, auc(others, matched))
+
+
+@kernel("confidence")
+def probe(
+    matched: Float[Array, "folds n"], others: Float[Array, "folds m"], confidence: float = 0.95
+) -> Interval:
+    """The balanced accuracy of an energy threshold that is chosen on the other folds.
+
+    The interval is Agresti and Coull's, for the mean of two proportions.
+    """
+
+    def hits(fold: Int[Array, ""]) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        low, high = (jnp.roll(x, -fold, axis=0) for x in (matched, others))
+        energies = jnp.sort(jnp.concatenate([low[1:].ravel(), high[1:].ravel()]))
+        cuts = (energies[1:] + energies[:-1]) / 2
+        cut = cuts[jnp.argmax(share_below(low[1:], cuts) - share_below(high[1:], cuts))]
+        return (low[0] <= cut).sum(), (high[0] > cut).sum()
+
+    right = jnp.stack(jax.vmap(hits)(jnp.arange(len(matched)))).sum(1)
+    sizes, z = jnp.array([matched.size, others.size]), ndtri((1 + confidence) / 2)
+    shrunk = (right + z**2 / 4) / (sizes + z**2 / 2)
+    reach = z * jnp.sqrt((shrunk * (1 - shrunk) / (sizes + z**2 / 2)).sum()) / 2
+    bounds = (shrunk.mean() + jnp.array([-reach, reach])).clip(0, 1)
+    return Interval((right / sizes).mean(), *bounds)

@@ -22,14 +22,16 @@ def fit_sheaf(
     m: int = 20,
     restriction: str = "pca",
     *,
-    negatives: Float[ArrayLike, "*batch others d"] | None = None,
+    negatives: Float[ArrayLike, "others d"] | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Decomposition:
     """Decompose by L = PᵀC_W P, where C_W is the mean of δδᵀ and δ = a − b, not centred.
 
     Leading axes are batched. `negatives` holds differences between non-paraphrases, for the
-    contrastive map. `key` is for the learned map. N pairs leave a kernel of at least k − N
-    dimensions that means nothing: the result's `rank` is then below k.
+    contrastive map; a batch shares them. `key` is for the learned map.
+
+    N pairs leave a kernel of at least k − N dimensions that means nothing: the result's `rank` is
+    then below k.
     """
     a, b = as_float(a), as_float(b)
     if a.shape != b.shape or a.ndim < 2:
@@ -44,7 +46,7 @@ def fit_groups(
     m: int = 20,
     restriction: str = "pca",
     *,
-    negatives: Float[ArrayLike, "*batch others d"] | None = None,
+    negatives: Float[ArrayLike, "others d"] | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Decomposition:
     """`fit_sheaf` with an edge between every two vectors that share a label in `groups`."""
@@ -91,13 +93,13 @@ def _checked_fit(
 def _fit(
     sides: tuple[Float[Array, "*batch n d"], ...],
     groups: Int[Array, " n"] | None,
-    negatives: Float[Array, "*batch others d"] | None,
+    negatives: Float[Array, "others d"] | None,
     *,
     k: int,
     m: int,
     restriction: str,
 ) -> tuple[Decomposition, Float[Array, " *batch"]]:
-    def fit_one(x: Float[Array, "n d"], negatives: Float[Array, "others d"] | None) -> Decomposition:
+    def fit_one(x: Float[Array, "n d"]) -> Decomposition:
         axes, scores, mean, coordinate_variances = principal_axes(x, k)
         moments = pair_moments(scores) if groups is None else group_moments(scores, groups)
         transform = CLOSED_FORMS[restriction](moments.against(negatives, axes))
@@ -105,5 +107,5 @@ def _fit(
         return decompose(axes, transform, *statistics, m=m, restriction=restriction)
 
     x = jnp.concatenate(sides, axis=-2)
-    fitted = over_leading_axes(fit_one, x.ndim - 2)(x, negatives)
+    fitted = over_leading_axes(fit_one, x.ndim - 2)(x)
     return fitted, fitted.condition

@@ -47,6 +47,7 @@ def disjoint_fits(
     k: int,
     m: int,
     restriction: str = "pca",
+    negatives: Float[Array, "others d"] | None = None,
     n_splits: int = 5,
 ) -> Decomposition:
     """Fits on two disjoint sets of `size` pairs, with batch axes (splits, 2).
@@ -55,7 +56,8 @@ def disjoint_fits(
     """
     if 2 * size > len(a):
         raise ValueError(f"Two disjoint sets of {size} need {2 * size} pairs, not {len(a)}.")
-    return fit_sheaf(*_halves(a, b, key, size, n_splits), k, m, restriction, key=key)
+    halves = _halves(a, b, key, size, n_splits)
+    return fit_sheaf(*halves, k, m, restriction, negatives=negatives, key=key)
 
 
 @kernel("m")
@@ -144,7 +146,9 @@ def _refit(
         else:
             block = gram[rows][:, rows]
             means = block.mean(0)
-            moments = pair_moments(scores_from_gram(block - means - means[:, None] + means.mean(), k))
+            moments = pair_moments(
+                scores_from_gram(block - means - means[:, None] + means.mean(), k)
+            )
         transform = CLOSED_FORMS[restriction](moments)
         values = jnp.linalg.eigvalsh(laplacian(transform, moments.within, restriction))
         # No eigenvector of L is used, so only its small eigenvalues' own accuracy matters.

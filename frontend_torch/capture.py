@@ -83,7 +83,9 @@ def capture_streams(
 def pool(states: States, kept: Mask, pooling: Pooling = "mean") -> Float[Tensor, "rows width"]:
     if pooling == "last":
         kept = kept & (kept.cumsum(1) == kept.sum(1, keepdim=True))
-    return torch.where(kept[..., None], states, 0).sum(1, dtype=torch.float32) / kept.sum(1)[:, None]
+    return (
+        torch.where(kept[..., None], states, 0).sum(1, dtype=torch.float32) / kept.sum(1)[:, None]
+    )
 
 
 def without_sinks(norms: Float[Tensor, "rows time"], real: Mask) -> Mask:
@@ -137,6 +139,6 @@ def _check(
     text = quote(model.tokenizer.decode(rows[row]))
     if overflowed[row]:
         raise ValueError(
-            f"Layer {layer} is inf or NaN on the text {text}: load the model in bfloat16 or float32."
+            f"Layer {layer} is inf or NaN on the text {text}: use bfloat16 or float32."
         )
     raise ValueError(f"The text {text} has only attention sinks at layer {layer}: lengthen it.")

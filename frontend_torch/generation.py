@@ -18,7 +18,7 @@ from frontend_torch.hooks import States, at_layer, inference, run, starting_at, 
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
 from frontend_torch.replay import check_replay, log_likelihoods, reading
-from frontend_torch.steering import Site
+from frontend_torch.steering import Positions, Site
 from frontend_torch.tokens import Tokens, pad, sorted_batches
 
 # A decoding step computes one token a row, so the cache limits a batch, not the activations.
@@ -28,11 +28,17 @@ GPU_CACHE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Decoding:
-    """Greedy at temperature 0. Otherwise a prompt's draws depend only on the seed and its index."""
+    """How prompts are continued.
+
+    Decoding is greedy at temperature 0; otherwise a prompt's draws depend only on the seed and its
+    index. `positions` says which tokens are steered, and `chat` puts prompts in the chat template.
+    """
 
     max_new_tokens: int = 50
     temperature: float = 0.0
     seed: int = 0
+    positions: Positions = "both"
+    chat: bool = False
 
     def __post_init__(self) -> None:
         if self.max_new_tokens < 1 or not self.temperature >= 0:

@@ -1,11 +1,13 @@
 """Load a model by hub name or from a folder."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from frontend_torch.model import Model
+from frontend_torch.model import Model, check_layer
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -34,7 +36,7 @@ def load_model(
     if device_map is None:
         device_map = "auto" if torch.cuda.is_available() else "cpu"
     source = {"revision": revision, "trust_remote_code": False}
-    try:
+    with _explained(name):
         config = AutoConfig.from_pretrained(name, **source)
         tokenizer = AutoTokenizer.from_pretrained(name, **source)
         saved = None if device_map == "cpu" else config.dtype
@@ -56,15 +58,32 @@ def load_model(
             **source,
             **options,
         )
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0].rstrip(".")
-        raise ValueError(
-            f"Cannot load the model {str(name)!r}: {cause}. Give the hub name or folder of a "
-            "causal language model that has safetensors weights and needs no remote code."
-        ) from error
     if missing := sorted(loading["missing_keys"]):
         raise ValueError(
             f"{name} lacks {len(missing)} weights, such as {missing[0]}, which would be random: "
             "give a complete causal language model."
         )
     return Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
+
+
+def check_layers(name: str, layers: Sequence[int], *, revision: str | None = None) -> None:
+    """Check layer numbers from a model's config alone, before its weights are fetched."""
+    from transformers import AutoConfig
+
+    with _explained(name):
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    if depth := getattr(config.get_text_config(decoder=True), "num_hidden_layers", None):
+        for layer in layers:
+            check_layer(layer, depth, name)
+
+
+@contextmanager
+def _explained(name: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ValueError(
+            f"Cannot load the model {str(name)!r}: {cause}. Give the hub name or folder of a "
+            "causal language model that has safetensors weights and needs no remote code."
+        ) from error

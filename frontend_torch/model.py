@@ -77,12 +77,15 @@ class Model:
         """Check a layer number. None gives the default, two thirds of the way up."""
         if layer is None:
             return 2 * self.n_layers // 3
-        if not 0 <= layer <= self.n_layers:
-            raise ValueError(
-                f"Layer {layer} is out of range: {self.name} has layers 0 (the embedding) "
-                f"to {self.n_layers}."
-            )
-        return layer
+        return check_layer(layer, self.n_layers, self.name)
+
+
+def check_layer(layer: int, n_layers: int, name: str) -> int:
+    if not 0 <= layer <= n_layers:
+        raise ValueError(
+            f"Layer {layer} is out of range: {name} has layers 0 (the embedding) to {n_layers}."
+        )
+    return layer
 
 
 def _find_blocks(hf: nn.Module, config: Any, named: str | None) -> str:

@@ -1,0 +1,1 @@
+"""Benchmarks against peers: `python -m bench.NAME`. Peers and plain baselines live only here."""

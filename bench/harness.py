@@ -1,0 +1,130 @@
+"""Time our code and its peers in one run, and print the ratios beside error and memory."""
+
+import argparse
+import ctypes
+import json
+import os
+import platform
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import jax
+import psutil
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+import bridge  # noqa: F401  (keeps JAX from reserving the GPU)
+
+OURS = "sheaflens"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`share` is the part of the work that `run` does, for a peer too slow to do it all."""
+
+    run: Callable[[], Any]
+    share: float = 1.0
+    warm_up: Callable[[], Any] | None = None  # for a slow `run` that compiles nothing
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    name: str
+    seconds: float
+    ratio: float  # its time over ours
+    first_call_seconds: float | None  # with compilation
+    error: float
+    peak_mb: float  # resident memory above the level before the call
+    share: float
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def compare(
+    case: str,
+    contenders: Mapping[str, Contender | Callable[[], Any]],
+    error: Callable[[Any], float],
+    repeats: int,
+) -> list[Row]:
+    """The median of `repeats` synchronised calls each. `contenders` must have the key OURS."""
+    found = {}
+    for name, given in contenders.items():
+        contender = given if isinstance(given, Contender) else Contender(given)
+        time.sleep(0.3)  # the last library's threads spin for a while after its work ends
+        first = _timed(contender.warm_up or contender.run)[0]
+        with _peak_memory() as peak:
+            seconds, output = _timed(contender.run)
+        # Sampling memory disturbs a short call, so that call counts only if it is the only one.
+        times = [_timed(contender.run)[0] for _ in range(repeats)] if repeats > 1 else [seconds]
+        compiled = None if contender.warm_up else first
+        median = statistics.median(times) / contender.share
+        found[name] = (median, compiled, float(error(output)), peak[0] / 1e6, contender.share)
+    ours = found[OURS][0]
+    return [Row(case, name, t, t / ours, *rest) for name, (t, *rest) in found.items()]
+
+
+def report(rows: Sequence[Row], error_name: str, as_json: bool) -> None:
+    device = jax.devices()[0].device_kind
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, JAX on {device}"
+    if as_json:
+        print(
+            json.dumps({"machine": machine, "error": error_name, "rows": list(map(asdict, rows))})
+        )
+        return
+    header = ("case", "", "seconds", "÷ ours", "first call", error_name, "peak MB")
+    table = Table(*header, box=box.SIMPLE_HEAD, caption=machine)
+    for i, row in enumerate(rows):
+        table.add_row(
+            row.case if i == 0 or rows[i - 1].case != row.case else "",
+            row.name + (f" (scaled from {row.share:.1%})" if row.share < 1 else ""),
+            f"{row.seconds:.4g}",
+            f"{row.ratio:.2f}",
+            "" if row.first_call_seconds is None else f"{row.first_call_seconds:.3g}",
+            f"{row.error:.1e}",
+            f"{row.peak_mb:.0f}",
+        )
+    Console(width=150, markup=False).print(table)
+
+
+def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    output = jax.block_until_ready(run())
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, output
+
+
+@contextmanager
+def _peak_memory() -> Iterator[list[int]]:
+    with suppress(OSError, AttributeError):  # hand back freed pages, where the C library can
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+    process, done, peak = psutil.Process(), threading.Event(), [0]
+    base = process.memory_info().rss
+
+    def sample() -> None:
+        while True:
+            finished = done.wait(0.005)
+            peak[0] = max(peak[0], process.memory_info().rss - base)
+            if finished:
+                return
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        thread.join()

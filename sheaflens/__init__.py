@@ -1,0 +1,8 @@
+"""Find a language model's content (H⁰) and phrasing (H¹) subspaces, test them, steer with them."""
+
+import lazy_loader
+
+import bridge  # noqa: F401  (before JAX starts, so that it leaves the GPU's memory to torch)
+
+# The names in __init__.pyi load on first use, so `sheaflens --help` imports neither torch nor JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from sheaflens.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The command line. It imports torch and JAX only once the arguments have been checked."""
+
+import os
+import sys
+
+import typer
+
+from sheaflens.cli import analyze, influence
+from sheaflens.cli.options import with_groups
+
+app = typer.Typer(
+    help="Find a language model's content (H⁰) and phrasing (H¹) subspaces, and test them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (analyze.analyze, influence.influence):
+    app.command()(with_groups(command))
+
+
+def main() -> None:
+    """Bad input is one line and exit status 1. SHEAFLENS_DEBUG=1 shows the traceback."""
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(prog_name="sheaflens")
+    except (ValueError, OSError) as error:
+        if os.environ.get("SHEAFLENS_DEBUG"):
+            raise
+        from sheaflens.report.terminal import literal
+
+        sys.exit(f"error: {literal(' '.join(str(error).split())).plain}")

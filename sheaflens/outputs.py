@@ -1,0 +1,45 @@
+"""Write outputs whole or not at all, and never over earlier ones."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sheaflens.errors import InputError
+
+
+def check_free(path: Path, *, folder_ok: bool = False) -> None:
+    """Refuse a path that is taken or cannot be written. `folder_ok` accepts an empty folder."""
+    if os.path.lexists(path) and not (folder_ok and path.is_dir() and not any(path.iterdir())):
+        state = "holds files" if path.is_dir() and folder_ok else "exists"
+        raise InputError(f"{path} already {state}, and nothing is overwritten: choose a new path.")
+    nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot write to {path}, since {nearest} is not a writable folder.")
+
+
+@contextmanager
+def staged(path: Path, *, folder_ok: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write a file or folder to, and move it to `path` on success."""
+    check_free(path, folder_ok=folder_ok)
+    path = path.absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # An existing folder may be a mount or the working directory, so it is filled, not replaced.
+    existing = path.is_dir()
+    with tempfile.TemporaryDirectory(dir=path if existing else path.parent, prefix=".") as scratch:
+        draft = Path(scratch) / "draft"
+        yield draft
+        moves = [(p, path / p.name) for p in draft.iterdir()] if existing else [(draft, path)]
+        for _, destination in moves:
+            check_free(destination)
+        for source, destination in moves:
+            source.rename(destination)
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path} has format version {found}, but this release reads up to {newest}: "
+            "upgrade sheaflens."
+        )

@@ -1,0 +1,1 @@
+"""A Result as a terminal summary and as one offline page."""

@@ -1,0 +1,72 @@
+"""The unit that the terminal and the page both show, and how numbers are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sheaflens.result import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain text. `prose` tables wrap; in the others, numbers stay on one line."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    prose: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Drawn only for the page, so the terminal never waits for matplotlib."""
+
+    draw: Callable[[Canvas], None]
+    description: str
+    height: float = 3.0  # inches, at a width of 8
+
+
+@dataclass(frozen=True)
+class Section:
+    """`finding` is a plain sentence on what the figures show; `method` says how to read them."""
+
+    title: str
+    finding: str
+    method: str = ""
+    plots: Sequence[Plot] = ()
+    tables: Sequence[Table] = ()
+    in_terminal: bool = True
+
+
+def number(value: float | None) -> str:
+    """Three significant digits."""
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
+
+
+def percent(value: float | None) -> str:
+    return "–" if value is None else f"{100 * value:.1f}%"
+
+
+def fraction(value: float | None) -> str:
+    """Four decimals, for values such as an AUC that crowd toward 1."""
+    return "–" if value is None else f"{value:.4f}"
+
+
+def shown(figure: Figure, style: Callable[[float | None], str] = number) -> str:
+    """A value with its interval."""
+    if figure.low is None and figure.high is None:
+        return style(figure.value)
+    return f"{style(figure.value)} [{style(figure.low)}, {style(figure.high)}]"
+
+
+def side_of(figure: Figure, null: float) -> int:
+    """1 if the whole interval is above the null, −1 if below, and otherwise 0."""
+    if figure.low is None or figure.high is None:
+        return 0
+    return (figure.low > null) - (figure.high < null)

@@ -1,0 +1,27 @@
+"""What each study's report says. A module here turns one topic of a Result into sections."""
+
+from importlib import import_module
+
+from sheaflens.report.section import Section
+from sheaflens.result import Result
+
+# Each module has `sections(result)`, which yields nothing for a part that was skipped.
+TOPICS = {
+    "analyze": ("spectrum", "discrimination", "stability", "influence", "continuations"),
+    "influence": ("influence",),
+    "retrieve": ("retrieval",),
+    "steer": ("steering", "continuations"),
+}
+
+
+def sections(result: Result) -> list[Section]:
+    modules = (import_module(f"{__name__}.{topic}") for topic in TOPICS[result.study])
+    return [section for module in modules for section in module.sections(result)]
+
+
+def headline(result: Result) -> str:
+    settings = result.settings
+    names = ("layer", "protocol", "restriction", "k", "m", "seed")
+    parts = [f"{name} {settings[name]}" for name in names if settings.get(name) is not None]
+    parts.append(result.provenance["quantization"] or result.provenance["dtype"])
+    return f"{' · '.join(parts)}. Brackets hold 95% intervals unless said otherwise."

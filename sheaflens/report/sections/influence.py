@@ -1,0 +1,148 @@
+"""Ablation against controls, at one layer or over several."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
+from sheaflens.report.section import Plot, Section, Table, number, shown, side_of
+from sheaflens.result import Figure, Result
+
+TARGETS = {"h0": "H⁰", "h1": "H¹", "coordinates": "top coordinates"}
+CONTROLS = {
+    "variance_matched": "a subspace that holds as much variance",
+    "norm_matched": "a random push of the same size",
+    "random": "a random subspace",
+    "next_coordinates": "the next coordinates",
+}
+EFFECTS = {
+    "kl": "the KL divergence of the next token",
+    "mean_kl": "the mean KL divergence over positions",
+    "l2": "the L2 change of the last logits",
+}
+COMPARED = {1: "more than", 0: "about as much as", -1: "less than"}
+
+
+def sections(result: Result) -> Iterator[Section]:
+    tests = result.details.get("influence", [])
+    if len(tests) == 1:
+        yield from _one_layer(result, tests[0]["prefix"], tests[0]["controls"])
+    elif tests:
+        yield _profile(result, tests)
+
+
+def _method(result: Result) -> str:
+    settings = result.settings
+    text = (
+        f"The effect is {EFFECTS[settings['effect']]}, on {settings['texts']} texts. A ratio is "
+        "the target's mean effect over its controls', and 1 means no difference. "
+    )
+    if "coordinates" in settings:
+        return text + (
+            f"The target is the {settings['coordinates']} raw coordinates that differ most between "
+            "paraphrases, and the control is the next as many. They are not matched in variance, "
+            "so the ratio does not show that these directions are special."
+        )
+    return text + (
+        f"Each family has {settings['controls']} controls, and intervals resample both texts and "
+        "controls. Variance-matched controls ask whether the target matters more than any subspace "
+        "that holds as much variance. Norm-matched ones move each token exactly as far, in a "
+        "random direction. Random subspaces are not matched in size, and are shown because papers "
+        "use them. Energy is what a control removes, relative to the target."
+    )
+
+
+def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> Iterator[Section]:
+    cases = [(t, f, f"{prefix}.{t}.{f}") for t, families in controls.items() for f in families]
+
+    def draw(canvas: Any) -> None:
+        axes = canvas.subplots()
+        rows = [(_label(t, f), result[n], BLUE if t == "h0" else RED) for t, f, n in cases]
+        forest(axes, rows, 1)
+        axes.set_xlabel("effect of the target ÷ effect of its controls")
+        log_scale(axes, "x")
+
+    def table(columns: dict[str, str]) -> Table:
+        rows = [
+            [_label(t, f)] + [shown(result.summary.get(n + end, Figure(None))) for end in columns]
+            for t, f, n in cases
+        ]
+        return Table(["target, control", *columns.values()], rows)
+
+    yield Section(
+        "Influence on the output",
+        " ".join(_finding(result, prefix, target, controls[target]) for target in controls),
+        _method(result),
+        [Plot(draw, "Influence ratios with intervals", 0.9 + 0.32 * len(cases))],
+        [table({"": "ratio", ".energy_ratio": "control's energy", ".overlap": "overlap"})],
+    )
+    effects = (f"{shown(result[f'{prefix}.{t}.effect'])} for {TARGETS[t]}" for t in controls)
+    yield Section(
+        "Effect sizes",
+        f"The mean effect itself is {' and '.join(effects)}.",
+        "CLES is the chance that the target's effect on one text exceeds the controls' mean effect "
+        "on another. It and the Mann–Whitney test ignore the pairing by text, so they are weaker "
+        "than the ratio's interval.",
+        tables=[
+            table({".cohens_d": "Cohen's d", ".cles": "CLES", ".mann_whitney_p": "Mann–Whitney p"})
+        ],
+        in_terminal=result.study == "influence",
+    )
+
+
+def _finding(result: Result, prefix: str, target: str, families: Sequence[str]) -> str:
+    clauses = []
+    for family in [f for f in families if f != "random"] or families:
+        ratio = result[f"{prefix}.{target}.{family}"]
+        if ratio.value is not None:
+            clauses.append(
+                f"{COMPARED[side_of(ratio, 1)]} {CONTROLS[family]} ({number(ratio.value)}×)"
+            )
+    if not clauses:
+        return f"No control could be matched to {TARGETS[target]}."
+    text = f"Removing {TARGETS[target]} changes the output {', and '.join(clauses)}."
+    if mismatch := result.summary.get(f"{prefix}.{target}.variance_ratio"):
+        text += f" But the target holds {number(mismatch.value)}× the control's variance."
+    return text
+
+
+def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
+    layers, controls = [test["layer"] for test in tests], tests[0]["controls"]
+
+    def along(name: str) -> list[Figure]:
+        return [result[f"{test['prefix']}.{name}"] for test in tests]
+
+    def draw(canvas: Any) -> None:
+        panels = canvas.subplots(1, len(controls), sharey=True, squeeze=False)[0]
+        for axes, (target, families) in zip(panels, controls.items(), strict=True):
+            for family, color in zip(families, PALETTE[2:], strict=False):
+                curve(axes, layers, along(f"{target}.{family}"), family.replace("_", " "), color)
+            axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
+            axes.set(title=TARGETS[target], xlabel="layer")
+            axes.locator_params(axis="x", integer=True)
+        log_scale(panels[0], "y")
+        panels[0].set_ylabel("target ÷ controls")
+        panels[0].legend()
+
+    findings, tables = [], []
+    for target, families in controls.items():
+        for family in (f for f in families if f != "random"):
+            ratios = zip(layers, along(f"{target}.{family}"), strict=True)
+            above = [str(layer) for layer, ratio in ratios if side_of(ratio, 1) > 0]
+            where = f"at layer{'s' * (len(above) > 1)} {', '.join(above)}" if above else "nowhere"
+            findings.append(f"Removing {TARGETS[target]} outdoes {CONTROLS[family]} {where}.")
+        header, columns = [f"{TARGETS[target]}: layer"], [list(map(str, layers))]
+        for family in families:
+            header += [family.replace("_", " "), "energy", "overlap"]
+            ends = ("", ".energy_ratio", ".overlap")
+            columns += [list(map(shown, along(f"{target}.{family}{end}"))) for end in ends]
+        if target == "coordinates":
+            header.append("variance ratio")
+            columns.append(list(map(shown, along("coordinates.variance_ratio"))))
+        tables.append(Table(header, list(zip(*columns, strict=True))))
+    method = _method(result) + " Intervals are not corrected for the number of layers."
+    plot = Plot(draw, "Influence ratios by layer", 3.4)
+    return Section("Influence by layer", " ".join(findings), method, [plot], tables)
+
+
+def _label(target: str, family: str) -> str:
+    return f"{TARGETS[target]}, {family.replace('_', ' ')}"

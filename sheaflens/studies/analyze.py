@@ -1,0 +1,87 @@
+"""The main job: find H⁰ and H¹, say how far to trust them, test them and steer with them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import jax
+
+from frontend_torch import Decoding, Model, tokenize
+from sheaflens.data import Styles, read_styles
+from sheaflens.generation import continuations, encode_prompts
+from sheaflens.protocols import get_protocol
+from sheaflens.result import Result
+from sheaflens.settings import Settings
+from sheaflens.studies.findings import Findings
+from sheaflens.studies.steps import ablations
+from sheaflens.studies.steps.discrimination import measure_discrimination
+from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
+from sheaflens.studies.steps.subspaces import measure_spectrum, measure_stability
+from sheaflens.vectors import read_style
+
+PROMPTS = (
+    "The meeting has been moved because",
+    "When I arrived at the hotel,",
+    "The best way to learn a language is",
+)
+SHOWN_METHODS = ("caa", "h0_removed", "h1_dims", "random")
+SHOWN_TOKENS = 24
+ALPHA = 0.3
+
+
+def analyze(
+    model: Model,
+    pairs: Sequence[Pair] | None = None,
+    settings: Settings | None = None,
+    *,
+    n_texts: int | None = None,
+    n_controls: int = 20,
+    styles: Styles | None = None,
+    prompts: Sequence[str] = PROMPTS,
+    stability_grid: bool = False,
+) -> Result:
+    """Run the whole analysis. Pairs and styles default to the built-in samples.
+
+    `n_texts=0` skips the influence test, and no `prompts` skips steering. `stability_grid` adds
+    split-half overlap over k, m and the number of pairs.
+    """
+    settings = settings or Settings()
+    layer, restriction = model.layer(settings.layer), settings.restriction or "pca"
+    findings = Findings("analyze", model, **asdict(settings))
+    split = split_pairs(findings, pairs, settings)
+    texts = split.test_texts(n_texts)
+    findings.settings.update(layer=layer, restriction=restriction, texts=len(texts))
+    decoding = Decoding(SHOWN_TOKENS)
+    if texts:
+        ablations.check_counts(len(texts), n_controls)
+    if prompts:
+        styles = styles or read_styles()
+        everything = [*prompts, *styles.target, *styles.source_texts]
+        add_bos = get_protocol(settings.protocol).add_bos
+        encode_prompts(model, prompts, add_bos, decoding)
+        tokenize(model, everything, add_bos=add_bos)
+
+    vectors = read_split(model, split, [layer], settings, held_out=True)[layer]
+    dec = findings.artifacts["decomposition"] = vectors.fit(
+        split.k, split.m, restriction, settings.seed
+    )
+    draws, resamples = jax.random.split(jax.random.key(settings.seed))
+    measure_spectrum(findings, dec, vectors, resamples)
+    measure_discrimination(findings, dec, vectors, resamples)
+    measure_stability(findings, dec, vectors, resamples, grid=stability_grid)
+
+    if texts:
+        findings.settings.update(controls=n_controls, effect="kl")
+        stream = ablations.read_streams(model, texts, [layer], settings.protocol)[layer]
+        targets = ablations.subspace_targets(dec, stream, draws, n_controls)
+        ablations.measure_influence(
+            findings, stream, targets, dec.center, effect="kl", key=resamples
+        )
+
+    if prompts and styles:
+        findings.used("styles", styles)
+        findings.settings.update(alpha=ALPHA, style=[styles.source_name, styles.target_name])
+        style = read_style(model, dec.origin, styles.target, styles.source_texts, prompts)
+        shown = {name: style.vector(dec, name, ALPHA, settings.seed) for name in SHOWN_METHODS}
+        rows = continuations(model, prompts, [None, *shown.values()], dec.origin, decoding)
+        findings.keep_continuations(prompts, ["none", *shown], rows)
+    return findings.result()

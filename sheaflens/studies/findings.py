@@ -1,0 +1,72 @@
+"""Collect a study's figures, notes and provenance as it runs."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import jax
+
+from frontend_torch import Continuation, Model
+from sheaflens.data import Source
+from sheaflens.result import Figure, Result, plain
+
+PACKAGES = ("sheaflens", "jax", "torch", "transformers", "bitsandbytes", "numpy")
+
+
+class Findings:
+    def __init__(self, study: str, model: Model, **settings: Any) -> None:
+        self.study = study
+        self.model = model
+        self.settings = settings
+        self.summary: dict[str, Figure] = {}
+        self.details: dict[str, Any] = {}
+        self.notes: list[str] = []
+        self.artifacts: dict[str, Any] = {}
+        self._data: dict[str, Any] = {}
+
+    def add(self, name: str, number: Any, null: float | None = None) -> None:
+        """Add a number or a `core_jax.Interval` to the summary."""
+        self.summary[name] = Figure.of(number, null)
+
+    def used(self, role: str, data: Any) -> None:
+        """Record the hash of an input: a file's bytes, or the texts themselves."""
+        if isinstance(source := getattr(data, "source", None), Source):
+            self._data[role] = asdict(source)
+            self.notes.append(f"{role.capitalize()}: {source.describe()}")
+        else:
+            digest = hashlib.sha256(json.dumps(data, default=repr).encode()).hexdigest()
+            self._data[role] = {"name": "given in Python", "sha256": digest}
+
+    def keep_continuations(
+        self, prompts: Sequence[str], names: Sequence[str], rows: Sequence[Sequence[Continuation]]
+    ) -> None:
+        texts = {name: [c.text for c in row] for name, row in zip(names, rows, strict=True)}
+        self.details["continuations"] = {"prompts": list(prompts), "texts": texts}
+
+    def result(self) -> Result:
+        provenance = {
+            "model": self.model.name,
+            "revision": getattr(self.model.hf.config, "_commit_hash", None),
+            "dtype": str(self.model.hf.dtype).removeprefix("torch."),
+            "quantization": self.model.quantization,
+            "devices": {"torch": self.model.device.type, "jax": jax.default_backend()},
+            "data": self._data,
+            "seed": self.settings.get("seed"),
+            "versions": {"python": platform.python_version(), **{p: _version(p) for p in PACKAGES}},
+        }
+        settings, details = plain(self.settings), plain(self.details)
+        notes = tuple(dict.fromkeys(self.notes))
+        return Result(
+            self.study, settings, provenance, self.summary, details, notes, self.artifacts
+        )
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

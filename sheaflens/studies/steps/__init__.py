@@ -1,0 +1,1 @@
+"""Measurements that studies are made of. Each adds its figures to a `Findings`."""

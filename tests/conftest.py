@@ -1,0 +1,54 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import jax
+import pytest
+import torch
+from helpers import tiny_model, tiny_tokenizer
+from hypothesis import settings
+
+import sheaflens as sl
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (
+        torch.cuda.is_available() and jax.default_backend() == "gpu"
+    ):
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return tiny_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def tiny(tokenizer):
+    """`tiny(family)` is a shared random model with 4 layers of width 32."""
+    return cache(lambda family="gpt2": tiny_model(family, tokenizer))
+
+
+@pytest.fixture(scope="session")
+def model_folder(tiny, tmp_path_factory):
+    """A tiny Llama on disk, for the command line."""
+    folder = tmp_path_factory.mktemp("model")
+    tiny("llama").hf.save_pretrained(folder)
+    tiny("llama").tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return sl.load_model("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """The folder of public corpora, which are not part of the project."""
+    if not os.environ.get("SHEAFLENS_DATA"):
+        pytest.skip("set SHEAFLENS_DATA to the folder of public corpora")
+    return Path(os.environ["SHEAFLENS_DATA"])

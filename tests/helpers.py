@@ -1,0 +1,91 @@
+"""Tiny random models, and other things that tests in several folders need."""
+
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from frontend_torch import Model
+from sheaflens.data import read_facts, read_pairs, read_styles
+
+VOCAB = 600
+LLAMA_LIKE = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 160,
+}
+SLIDING = {**LLAMA_LIKE, "head_dim": 8, "sliding_window": 4}
+FAMILIES = {
+    "gpt2": {"n_embd": 32, "n_layer": 4, "n_head": 4, "n_positions": 160},
+    "llama": LLAMA_LIKE,
+    "mistral": SLIDING,
+    "qwen2": LLAMA_LIKE,
+    "qwen3": {**LLAMA_LIKE, "head_dim": 8},
+    "gemma2": {**SLIDING, "final_logit_softcapping": 2.0, "attn_implementation": "eager"},
+    "gemma3_text": SLIDING,
+    "phi3": LLAMA_LIKE,
+    "gpt_neox": {k: v for k, v in LLAMA_LIKE.items() if k != "num_key_value_heads"},
+    "opt": {**LLAMA_LIKE, "ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2},
+    "mixtral": {**LLAMA_LIKE, "num_local_experts": 4},
+    "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},  # its blocks return tuples
+    "cohere": {**LLAMA_LIKE, "logit_scale": 0.5},
+}
+
+
+def tiny_tokenizer(adds_bos=False):
+    """Byte-level BPE with <s> = 0 and </s> = 1, which is also the padding token."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCAB,
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    texts = [text for pair in read_pairs() for text in pair] + list(read_styles().target)
+    tokenizer.train_from_iterator(texts + [f.expressions[0] for f in read_facts()], trainer)
+    if adds_bos:
+        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="</s>"
+    )
+
+
+def tiny_model(family, tokenizer, seed=0, **changes):
+    options = {"initializer_range": 0.2, "vocab_size": VOCAB, **FAMILIES[family], **changes}
+    config = transformers.AutoConfig.for_model(
+        family, bos_token_id=0, eos_token_id=1, pad_token_id=1, **options
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        hf = transformers.AutoModelForCausalLM.from_config(config)
+    return Model(hf.eval(), tokenizer)
+
+
+def sine(u, v):
+    """The sine of the largest angle between two column spaces."""
+    u, v = (np.linalg.qr(np.asarray(x, np.float64))[0] for x in (u, v))
+    return np.linalg.norm(u - v @ (v.T @ u), 2)
+
+
+@contextmanager
+def compilations():
+    """Yields a list that gains an item for each XLA compilation."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
