@@ -13,6 +13,8 @@ from core_jax.decomposition import Decomposition
 from core_jax.discrimination import discriminate, mismatched_energy
 from core_jax.fit import fit_groups, fit_sheaf
 from core_jax.intervals import Interval
+from core_jax.lens.gromov import gromov_hausdorff
+from core_jax.lens.transport import wasserstein
 from core_jax.stability import disjoint_fits, overlap, refit_eigenvalues, spectrum_intervals
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "draw_controls",
     "fit_groups",
     "fit_sheaf",
+    "gromov_hausdorff",
     "holm",
     "mann_whitney",
     "mcnemar",
@@ -42,4 +45,5 @@ __all__ = [
     "refit_eigenvalues",
     "spectrum_intervals",
     "token_spectrum",
+    "wasserstein",
 ]

@@ -1,0 +1,58 @@
+"""The split, the random draws and the summaries of draws that the criteria share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+
+from core_jax.intervals import Interval
+from core_jax.numerics import kernel
+
+Z_95 = 1.959964
+TIE = 1e-5  # one circuit, with its heads in another order, differs by rounding
+
+
+def halves(x: Shaped[Array, "n ..."]) -> tuple[Array, Array]:
+    """The rows that fit, and the rows that score."""
+    return x[: (len(x) + 1) // 2], x[(len(x) + 1) // 2 :]
+
+
+@kernel("count", "n")
+def permutations(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
+    return jax.random.uniform(key, (count, n)).argsort(axis=1)
+
+
+def random_heads(
+    key: PRNGKeyArray,
+    layers: Int[np.ndarray, " sites"],
+    heads: Int[np.ndarray, " sites"],
+    n_heads: int,
+    count: int,
+) -> Int[np.ndarray, "circuits sites"]:
+    """The given heads, then `count` circuits made by relabelling the heads of each layer.
+
+    A draw may hold some of the given heads. Only then is a circuit that was itself picked at
+    random exchangeable with the draws, so that its rank among them is a p-value.
+    """
+    depth = int(layers.max(initial=0)) + 1
+    orders = np.asarray(permutations(key, count * depth, n_heads)).reshape(count, depth, n_heads)
+    return np.vstack([heads, orders[:, layers, heads]])
+
+
+def p_value(observed: float, draws: Float[ArrayLike, " draws"], *, above: bool) -> float:
+    """(1 + draws that do as well) / (1 + draws). Ties and NaN count against the observed value."""
+    margins = (observed - np.asarray(draws)) * (1 if above else -1)
+    beaten = np.count_nonzero(margins > TIE * abs(observed))
+    return float(1 - beaten / (1 + len(margins)))
+
+
+def around(estimate: Array, error: Array, most: ArrayLike = jnp.inf) -> Interval:
+    """A normal 95% interval, from a standard error, for a statistic between 0 and `most`."""
+    return Interval(estimate, *((estimate + z * error).clip(0, most) for z in (-Z_95, Z_95)))
+
+
+def middle(draws: Float[ArrayLike, " draws"], estimate: ArrayLike | None = None) -> Interval:
+    """The range of the middle 95% of draws, about their mean or a given estimate."""
+    values = np.asarray(draws)
+    centre = values.mean() if estimate is None else estimate
+    return Interval(*map(jnp.asarray, (centre, *np.quantile(values, [0.025, 0.975]))))
