@@ -1,0 +1,51 @@
+"""Score every head as an induction head and as a previous-token head."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from frontend_torch.anatomy import head_shape, parts
+from frontend_torch.hooks import at_layer, inference, run, stop
+from frontend_torch.model import Model
+from frontend_torch.tokens import tokenize
+
+ROWS = 8
+PERIOD = 32
+
+
+class HeadScores(NamedTuple):
+    """Mean attention, from 0 to 1, in the second copy of a run of random tokens."""
+
+    induction: Float[Tensor, "layers heads"]  # to the token after this one's first occurrence
+    previous: Float[Tensor, "layers heads"]  # to the token before
+
+
+def head_scores(model: Model, seed: int = 0) -> HeadScores:
+    period = min(PERIOD, ((model.context or 1024) - 1) // 2)
+    generator = torch.Generator().manual_seed(seed)
+    size = min(len(model.tokenizer), model.config.vocab_size)
+    random = torch.randint(size, (ROWS, period), generator=generator)
+    first = torch.full((ROWS, 1), tokenize(model, ["."])[0][0])
+    ids = torch.cat([first, random, random], 1).to(model.device)
+    scores = torch.empty(2, model.n_layers, head_shape(model)[0], device=model.device)
+
+    def hook(layer: int, module: nn.Module, args: Any, output: Any) -> None:
+        for kind, back in enumerate((period - 1, 1)):
+            scores[kind, layer] = (
+                output[1].diagonal(-back, 2, 3)[..., -period:].float().mean((0, 2))
+            )
+
+    with inference(model), ExitStack() as stack:
+        # Fused attention never forms the weights.
+        stack.callback(model.hf.set_attn_implementation, model.config._attn_implementation)
+        model.hf.set_attn_implementation("eager")
+        for layer in range(model.n_layers):
+            attention = parts(model, layer).attention
+            stack.enter_context(attention.register_forward_hook(partial(hook, layer)))
+        stack.enter_context(at_layer(model, model.n_layers, stop))
+        run(model, ids)
+    return HeadScores(*scores)
