@@ -1,0 +1,67 @@
+"""sheaflens lens"""
+
+from dataclasses import replace
+from typing import Annotated
+
+from sheaflens.cli.options import ModelOptions, Output, option
+from sheaflens.settings import Settings
+
+NAMED = "NAME|FILE"
+
+
+def lens(
+    model: ModelOptions,
+    output: Output,
+    circuit: Annotated[
+        str,
+        option(
+            "Claim", "ioi (the default), induction, greater-than or a TOML file.", metavar=NAMED
+        ),
+    ] = "ioi",
+    task: Annotated[
+        str | None,
+        option("Claim", "Prompts and labels. Default: a built-in circuit's own.", metavar=NAMED),
+    ] = None,
+    compare: Annotated[
+        str | None, option("Claim", "A second model, for M12.", metavar="MODEL")
+    ] = None,
+    compare_circuit: Annotated[
+        str | None, option("Claim", "Its circuit, if the heads are others.", metavar=NAMED)
+    ] = None,
+    prompts: Annotated[
+        int | None, option("Sizes", "Default: all of a file, or 400 generated.")
+    ] = None,
+    random: Annotated[int, option("Sizes", "Random circuits. Default: 99.")] = 99,
+    probes: Annotated[int, option("Sizes", "Backward passes a prompt. Default: 4.")] = 4,
+    rank: Annotated[int, option("Sizes", "Of a class's subspace, in C11. Default: 1.")] = 1,
+    edge_rank: Annotated[int, option("Sizes", "Of an edge's maps, in M10. Default: 4.")] = 4,
+    seed: Annotated[int, option("Sizes", "Seeds every random draw. Default: 0.")] = 0,
+) -> None:
+    """Test whether a circuit's geometry fits the computation that is claimed for it."""
+    from sheaflens.circuits import check_pairing, read_circuit, read_task
+    from sheaflens.circuits.documents import built_in
+
+    # Files are read first, so that a typing mistake costs no download.
+    Settings(seed=seed)
+    first = built_in(circuit) or read_circuit(circuit)
+    second = compare_circuit and (built_in(compare_circuit) or read_circuit(compare_circuit))
+    read = task and (built_in(task) or read_task(task))
+    check_pairing(first, read)
+    loaded = model.load()
+    other = replace(model, model=compare, revision=None, blocks=None).load() if compare else None
+    from sheaflens.studies.lens import lens as study
+
+    result = study(
+        loaded,
+        first,
+        read,
+        compare=other,
+        compare_circuit=second,
+        n_prompts=prompts,
+        n_random=random,
+        probes=probes,
+        rank=rank,
+        edge_rank=edge_rank,
+        seed=seed,
+    )
+    output.finish(result)

@@ -1,0 +1,160 @@
+"""The outcomes, what they support, what was skipped, and whether the model does the task."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sheaflens.report.section import Section, Table, number, percent, shown, side_of
+from sheaflens.report.sections.lens.names import CRITERIA, figure_name, null_name
+from sheaflens.result import Figure, Result
+
+THRESHOLD = {"met": "met", "missed": "missed", "open": "unclear"}
+NULL = {"met": "beaten", "missed": "not beaten", "open": "no test"}
+PERFORMANCE = {
+    "accuracy": ("right beats wrong", percent),
+    "top1": ("top token is right", percent),
+    "probability": ("probability of right", percent),
+    "logit_difference": ("logit difference", number),
+}
+
+
+def sections(result: Result) -> Iterator[Section]:
+    found, settings = result.details["criteria"], result.settings
+    groups = {
+        outcome: [code.upper() for code in found if found[code]["outcome"] == outcome]
+        for outcome in ("pass", "fail", "inconclusive", "skipped")
+    }
+    counts = " ".join(
+        f"{o.capitalize()}: {', '.join(codes)}." for o, codes in groups.items() if codes
+    )
+    header = ["criterion", "figure", "value", "published threshold", "null (median, p)"]
+    yield Section(
+        "Verdict",
+        f"The circuit {settings['circuit']}, on {settings['prompts']} prompts of "
+        f"{settings['task']}. {counts}",
+        "A criterion passes only if the whole interval meets each published threshold and the "
+        "value beats each null at p ≤ 0.05. Noise meets several of the thresholds, so neither "
+        "half is enough. Whatever is fitted is scored on the other half of the prompts.",
+        tables=[Table(header, [row for code in found for row in _rows(result, code)])],
+    )
+    yield from _performance(result)
+    yield _patterns(result)
+    yield Section(
+        "Steps not taken",
+        "The verdict says nothing on these.",
+        tables=[Table(["step", "why"], list(_skipped(result)), prose=True)],
+    )
+
+
+def explained(result: Result, code: str) -> str:
+    """One criterion's outcome, with the tests that decided it."""
+    found = result.details["criteria"][code]
+    clauses = []
+    for state, verb in (("missed", "misses"), ("open", "cannot settle")):
+        if names := [
+            figure_name(code, t["figure"]) for t in found["thresholds"] if t["state"] == state
+        ]:
+            clauses.append(f"{verb} the threshold on {' and '.join(names)}")
+    clauses = clauses or ["meets its thresholds"]
+    gating = [null for null in found["nulls"] if null["gates"]]
+    for state, verb in (("missed", "does not beat"), ("open", "has too few")):
+        if names := list(dict.fromkeys(null_name(n) for n in gating if n["state"] == state)):
+            clauses.append(f"{verb} {' or '.join(names)}")
+    if all(null["state"] == "met" for null in gating):
+        clauses.append("beats every null")
+    return f"{found['outcome'].capitalize()}: it {'; it '.join(clauses)}. {found['reason']}".strip()
+
+
+def _rows(result: Result, code: str) -> Iterator[list[str]]:
+    found = result.details["criteria"][code]
+    label = f"{CRITERIA[code]}: {found['outcome']}"
+    nulls = [null for null in found["nulls"] if null["gates"]]
+    if not nulls:
+        yield [label, "", "", "", ""]
+    for name in dict.fromkeys(test["figure"] for test in (*found["thresholds"], *nulls)):
+        bounds = [
+            f"{t['relation']} {t['bound']:g}: {THRESHOLD[t['state']]}"
+            for t in found["thresholds"]
+            if t["figure"] == name
+        ]
+        cells = [figure_name(code, name), shown(result[f"{code}.{name}"]), "".join(bounds)]
+        for text in [_null(result, code, null) for null in nulls if null["figure"] == name] or [""]:
+            yield [label, *cells, text]
+            label, cells = "", ["", "", ""]
+
+
+def _null(result: Result, code: str, null: dict[str, Any]) -> str:
+    p = result[f"{code}.{null['figure']}.p_{null['against']}"].value
+    figures = number(null["median"]) + ("" if p is None else f", {p:.2g}")
+    return f"{null_name(null)} ({figures}): {NULL[null['state']]}"
+
+
+def _performance(result: Result) -> Iterator[Section]:
+    models = {"task": result.provenance["model"], "compared_task": result.settings["compare"]}
+    models = {prefix: name for prefix, name in models.items() if f"{prefix}.top1" in result.summary}
+    if not models:
+        return
+    rows, findings = [], []
+    for prefix, name in models.items():
+        figures = {key: result.summary.get(f"{prefix}.{key}", Figure(None)) for key in PERFORMANCE}
+        rows.append(
+            [name, *(shown(figures[key], style) for key, (_, style) in PERFORMANCE.items())]
+        )
+        if (accuracy := figures["accuracy"]).value is None:
+            findings.append(
+                f"{name} ranks a right answer first on {percent(figures['top1'].value)} of prompts."
+            )
+            continue
+        doubt = (
+            ""
+            if side_of(accuracy, 0.5) > 0
+            else ", which does not beat chance: there may be no computation to explain"
+        )
+        findings.append(
+            f"{name} prefers the right answer on {percent(accuracy.value)} of prompts{doubt}."
+        )
+    yield Section(
+        "Does the model do the task?",
+        " ".join(findings),
+        "An answer is judged by its first token, and several answers by their summed probability.",
+        tables=[Table(["model", *(label for label, _ in PERFORMANCE.values())], rows)],
+    )
+
+
+def _patterns(result: Result) -> Section:
+    rows = [
+        [
+            ", ".join(f"{code.upper()} {outcome}" for code, outcome in p["needs"].items()),
+            p["supports"],
+            p["leaves_open"],
+        ]
+        for p in result.details["patterns"]
+    ]
+    failed = [
+        code.upper()
+        for code in ("c10", "c13")
+        if result.details["criteria"][code]["outcome"] == "fail"
+    ]
+    text = "" if rows else "These outcomes form none of the framework's evidence patterns. "
+    text += "Geometry can back causal evidence for a circuit, but never replaces it."
+    if failed:
+        text += (
+            f" The framework reads a failed {' or '.join(failed)} as a warning that the structure "
+            "does not match the claim, as this task's label and symmetry state it."
+        )
+    table = Table(["pattern", "what it supports", "what it leaves open"], rows, prose=True)
+    return Section("What the evidence supports", text, tables=[table] if rows else [])
+
+
+def _skipped(result: Result) -> Iterator[list[str]]:
+    found = result.details["criteria"]
+    for code, criterion in found.items():
+        if criterion["reason"]:
+            yield [
+                CRITERIA[code] + ", in full" * (criterion["outcome"] != "skipped"),
+                criterion["reason"],
+            ]
+    if len(found["m11"]["conditions"]) < 2:
+        yield ["M11 between conditions", "The task has fewer than two conditions."]
+    if "task.top1" not in result.summary:
+        yield ["Task performance", "The task has no answers that can be scored."]
+    yield ["Causal tests", "The lens never ablates or patches the circuit."]

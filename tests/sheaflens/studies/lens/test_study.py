@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny_model
+from typer.testing import CliRunner
+
+import bridge
+import sheaflens as sl
+from core_jax.lens.symmetry import permutation_errors, token_maps
+from frontend_torch.anatomy import token_paths
+from frontend_torch.spans import continuation
+from sheaflens.circuits import make_circuit, read_circuit
+from sheaflens.circuits.generators import NAMES
+from sheaflens.cli import app
+from sheaflens.studies.lens import find_induction
+
+CIRCUIT = """
+edges = ["<b>$x$ -> late"]
+[roles]
+"<b>$x$" = { heads = ["0.1", "1.2"], position = "S" }
+late = { heads = ["2.0", "3.3"], mlps = [3], copies = true }
+"""
+SIZES = {"n_random": 19, "probes": 2, "edge_rank": 2}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("claim")
+    texts = sorted({text for text, _ in sl.read_pairs()})[:40]
+    rows = [
+        {
+            "prompt": "{} [[S:{}]] {}".format(*text.split(" ", 2)),
+            "label": ("<i>one", "[red]two")[i % 2],
+            "answer": "the",
+            "wrong": "a" if i else "the",
+            "condition": "xy"[i // 20],
+        }
+        for i, text in enumerate(texts)
+    ]
+    (folder / "prompts.json").write_text(json.dumps(rows))
+    words = json.dumps(["the", "a", "to", "in", "of", "zyzzyva"])
+    (folder / "task.toml").write_text(f'prompts = "prompts.json"\nsymmetry = {words}')
+    (folder / "circuit.toml").write_text(CIRCUIT)
+    return folder / "circuit.toml", folder / "task.toml"
+
+
+def test_the_command_runs_all_six_criteria_from_files(files, model_folder, tmp_path):
+    claim = ["--circuit", str(files[0]), "--task", str(files[1]), "--compare", model_folder]
+    sizes = ["--random", "19", "--probes", "2", "--edge-rank", "2", "--out", str(tmp_path)]
+    run = CliRunner().invoke(app, ["lens", model_folder, *claim, *sizes], catch_exceptions=False)
+    result, page = (
+        sl.Result.from_json(tmp_path / "result.json"),
+        (tmp_path / "report.html").read_text(),
+    )
+    outcomes = {code: found["outcome"] for code, found in result.details["criteria"].items()}
+    assert outcomes.pop("c13") == "fail"
+    assert outcomes == dict.fromkeys(["c10", "m10", "c11", "m11", "m12"], "inconclusive")
+    assert {name.split(".")[0] for name in result.summary} >= {*outcomes, "c13", "task"}
+    assert result["m12.ratio"].value < 1e-5  # the model against itself
+    assert any("zyzzyva" in note for note in result.notes)
+    assert any(note.startswith("1 prompts are not in the task figures") for note in result.notes)
+    assert "It needs 400 prompts" in run.output
+    assert "&lt;i&gt;one" in page
+    assert "<i>" not in page
+
+
+def test_results_do_not_depend_on_a_heads_coordinates(files, tokenizer):
+    model = tiny_model("llama", tokenizer)
+    before = sl.lens(model, *files, **SIZES)
+    mixing = torch.eye(8) + 0.2 * torch.randn(8, 8, generator=torch.Generator().manual_seed(0))
+    for block in model.blocks:
+        values, output = block.self_attn.v_proj.weight.data, block.self_attn.o_proj.weight.data
+        values.copy_(torch.block_diag(*[mixing] * 2).T @ values)
+        output.copy_(output @ torch.block_diag(*[mixing.inverse()] * 4).T)
+    after = sl.lens(model, *files, **SIZES)
+    for name in sorted(set(before.summary) - {"c10.rank"}):
+        values = np.array([before[name].value, after[name].value], float)
+        np.testing.assert_allclose(*values, rtol=0.01, atol=1e-3, err_msg=name)
+    assert "No second model was given" in str(before)
+
+
+@pytest.mark.parametrize(
+    ("roles", "edges", "options", "message"),
+    [
+        ({"a": {"heads": ["1.4"]}}, [], {}, "has 1.4, but .* heads 0 to 3"),
+        ({"a": {"mlps": [4]}}, [], {}, "has mlp4, but .* layers 0 to 3"),
+        ({"a": {"heads": ["1.0"], "position": "V"}}, [], {}, "position V is missing"),
+        ({"a": {"heads": ["1.0"], "position": "end+1"}}, [], {}, "outside the prompt"),
+        ({"a": {"mlps": [0]}, "b": {"mlps": [1], "position": "S"}}, ["a -> b"], {}, "backward"),
+        ({"a": {"mlps": [0]}}, [], {"n_random": 5}, "--random"),
+        ({"a": {"mlps": [0]}}, [], {"rank": 9}, "--rank"),
+        ({"a": {"mlps": [0]}}, [], {"compare_circuit": "induction"}, "second model"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_runs(files, tiny, roles, edges, options, message):
+    model, calls = tiny(), []
+    counting = model.blocks[0].register_forward_pre_hook(lambda *_: calls.append(1))
+    with counting, pytest.raises(sl.InputError, match=message):
+        sl.lens(model, make_circuit("mine", roles, edges), files[1], **options)
+    assert not calls
+
+
+def test_built_in_circuits_are_not_forced_on_another_model(tiny):
+    with pytest.raises(sl.InputError, match="published for GPT-2 small"):
+        sl.lens(tiny(), "ioi")
+    with pytest.raises(sl.InputError, match="no induction head"):
+        sl.lens(tiny(), "induction")
+
+
+@pytest.mark.weights
+def test_gpt2s_induction_heads_are_found(gpt2):
+    assert set(find_induction(gpt2).sites) == set(read_circuit("induction").sites)
+
+
+@pytest.mark.weights
+def test_gpt2s_name_movers_are_its_most_equivariant_heads(gpt2):
+    ids = [continuation(gpt2, f" {name}")[0] for name in NAMES]
+    errors = permutation_errors(token_maps(*map(bridge.to_jax, token_paths(gpt2, range(12), ids))))
+    group, trace = np.asarray(errors.group), np.asarray(errors.trace)
+    assert group[9, 9] == group[1:].min() > 0.2
+    assert group[[9, 9, 10, 10, 11], [9, 6, 0, 7, 10]].max() < 1 < np.median(group)
+    assert max(trace[10, 7], trace[11, 10]) < 0 < trace[9, 9]
