@@ -1,0 +1,177 @@
+"""Holes in the activations, holonomy around layers, and the Laplacian's kernel."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sheaflens.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, forest
+from sheaflens.report.section import Plot, Section, Table, number, percent, shown, side_of
+from sheaflens.result import Figure, Result
+
+NULLS = {"isotropic": "an isotropic Gaussian", "matched": "a Gaussian of the same covariance"}
+DIAGRAMS_IN_ROW = 5
+
+
+def sections(result: Result) -> Iterator[Section]:
+    yield _grid(result)
+    yield _persistence(result)
+    if result.details["loops"]:
+        yield _holonomy(result)
+    yield _kernel(result)
+
+
+def _grid(result: Result) -> Section:
+    settings, count = result.settings, result["topology.grid.nonzero"]
+    layers, levels = settings["layer"], settings["percentiles"]
+
+    def cell(name: str) -> str:
+        return f"{result[f'{name}.h1'].value:.0f} ({result[f'{name}.matched_h1'].value:.1f})"
+
+    rows = [[str(n), *(cell(f"topology.layer{n}.p{p}") for p in levels)] for n in layers]
+    means = (result[f"topology.layer{layers[0]}.p{p}.h1"].null for p in levels)
+    shares = (result[f"topology.isotropic.p{p}.nonzero"].value for p in levels)
+    rows.append(["isotropic: mean", *(f"{mean:.1f}" for mean in means)])
+    rows.append(["isotropic: H¹ > 0", *map(percent, shares)])
+    return Section(
+        "Dimension of H¹ by layer and threshold",
+        f"H¹ is non-zero in {count.value:.0f} of {len(layers) * len(levels)} cells, and isotropic "
+        f"Gaussian clouds give {count.null:.1f} on average. In parentheses is the mean for "
+        "Gaussian clouds with that layer's covariance.",
+        f"Each of {settings['points']} sentences is a point on the top {settings['k']} principal "
+        "axes. An edge joins two points whose consistency energy is within the given percentile, "
+        "and three edges fill a triangle. The restriction maps are identities, so each hole adds "
+        f"{settings['k']} dimensions. This H¹ is the cohomology group, not the phrasing subspace.",
+        tables=[Table(["layer", *(f"p = {p}%" for p in levels)], rows)],
+    )
+
+
+def _persistence(result: Result) -> Section:
+    layers = result.settings["layer"]
+    totals = [result[f"topology.layer{n}.persistence"] for n in layers]
+    ratios = {f: [result[f"topology.layer{n}.persistence.{f}"] for n in layers] for f in NULLS}
+
+    def draw_ratios(canvas: Any) -> None:
+        axes = canvas.subplots()
+        for (family, figures), color in zip(ratios.items(), (ORANGE, GREEN), strict=True):
+            curve(axes, layers, figures, f"against {NULLS[family]}", color)
+        axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
+        axes.set(xlabel="layer", ylabel="persistence ÷ null", ylim=(0, None))
+        axes.locator_params(axis="x", integer=True)
+        canvas.legend(loc="outside upper center", ncols=2)
+
+    height = 0.7 + 1.6 * -(-len(layers) // DIAGRAMS_IN_ROW)
+    columns = [map(str, layers), *(map(shown, c) for c in (totals, *ratios.values()))]
+    return Section(
+        "Persistence of holes",
+        " ".join(_against(NULLS[family], layers, ratios[family]) for family in NULLS),
+        "Persistence is the summed lifetime of all holes as the threshold grows, with every cloud "
+        "scaled to a root mean square distance of 1. Unequal variances alone lower it, so only the "
+        "matched null speaks to shape beyond covariance. An interval divides by the high and low "
+        f"ends of {result.settings['draws']} null draws, and is not corrected for the number of "
+        "layers. A dash stands where the null had no hole to divide by.",
+        [
+            Plot(draw_ratios, "Persistence over each null, by layer"),
+            Plot(lambda canvas: _diagrams(canvas, result), "Persistence diagrams", height),
+        ],
+        [
+            Table(
+                ["layer", "persistence", "÷ isotropic", "÷ matched"],
+                list(zip(*columns, strict=True)),
+            )
+        ],
+    )
+
+
+def _against(null: str, layers: Sequence[int], ratios: Sequence[Figure]) -> str:
+    # A missing upper end is infinite, and the lower end can still lie above 1.
+    sides = [1 if (ratio.low or 0) > 1 else side_of(ratio, 1) for ratio in ratios]
+    clauses = []
+    for side, word in ((-1, "less"), (1, "more")):
+        if found := [str(n) for n, s in zip(layers, sides, strict=True) if s == side]:
+            where = f"layer{'s' * (len(found) > 1)} {', '.join(found)}"
+            clauses.append(
+                f"{word} at {'every layer read' if len(found) == len(layers) else where}"
+            )
+    if not clauses:
+        return f"No layer can be told from {null}."
+    return f"Against {null}, holes persist {', and '.join(clauses)}."
+
+
+def _diagrams(canvas: Any, result: Result) -> None:
+    diagrams = result.details["diagrams"]
+    columns = min(len(diagrams), DIAGRAMS_IN_ROW)
+    panels = canvas.subplots(-(-len(diagrams) // columns), columns, squeeze=False).ravel()
+    ends = [end for pair in diagrams.values() for bars in pair.values() for b in bars for end in b]
+    span = (0.9 * min(ends, default=0), 1.05 * max(ends, default=1))
+    styles = {"matched": ("one matched Gaussian cloud", GREY), "seen": ("activations", BLUE)}
+    for axes, (layer, pair) in zip(panels, diagrams.items(), strict=False):
+        axes.plot(span, span, color=GREY, linewidth=0.5)
+        for name, (label, color) in styles.items():
+            births, deaths = ([bar[end] for bar in pair[name]] for end in (0, 1))
+            axes.scatter(births, deaths, s=7, color=color, alpha=0.7, linewidths=0, label=label)
+        axes.set(title=f"layer {layer}", xlim=span, ylim=span, xlabel="birth", aspect="equal")
+    for axes in panels[len(diagrams) :]:
+        axes.remove()
+    for axes in panels[::columns]:
+        axes.set_ylabel("death")
+    handles = panels[0].get_legend_handles_labels()
+    canvas.legend(*handles, loc="outside upper center", ncols=2, markerscale=2)
+
+
+def _holonomy(result: Result) -> Section:
+    loops = {
+        " → ".join(map(str, (*loop, loop[0]))): result[
+            f"topology.holonomy.{'_'.join(map(str, loop))}"
+        ]
+        for loop in result.details["loops"]
+    }
+    values = [figure.value or 0 for figure in loops.values()]
+    chance = sum(figure.null or 0 for figure in loops.values()) / len(loops)
+    low, high = number(min(values)), number(max(values))
+
+    def draw(canvas: Any) -> None:
+        axes = canvas.subplots()
+        rows = [(n if n.count("→") == 3 else "all layers", f, BLUE) for n, f in loops.items()]
+        forest(axes, rows, chance)
+        axes.set(xlabel="holonomy (dashed: sentences matched at random)", xlim=(0, None))
+
+    rows = [[name, shown(figure), number(figure.null)] for name, figure in loops.items()]
+    return Section(
+        "Holonomy around loops of layers",
+        f"Holonomy is {low if low == high else f'from {low} to {high}'}. Layers that are rotations "
+        f"of each other would give 0, and unrelated layers about {number(chance)}.",
+        "Each step is the orthogonal map that best carries one layer's points to the next's, and "
+        "holonomy is ‖I − ∏R‖ around the loop. A loop that ends in a reflection gives 2 or more. "
+        "Intervals resample sentences. Sampling noise adds holonomy, so they lean high, and one "
+        "above 0 does not prove curvature.",
+        [Plot(draw, "Holonomy of each loop with intervals", 0.9 + 0.32 * len(loops))],
+        [Table(["loop", "holonomy", "matched at random"], rows)],
+    )
+
+
+def _kernel(result: Result) -> Section:
+    def value(name: str) -> Any:
+        return result[f"topology.kernel.{name}"].value
+
+    layer, n, k = (result.settings[f"kernel_{name}"] for name in ("layer", "pairs", "k"))
+    spectral, algebraic, forced = (int(value(name)) for name in ("spectral", "algebraic", "forced"))
+    finding = (
+        f"At layer {layer}, with {n} pairs and k = {k}, the spectral kernel has {spectral} "
+        f"dimensions and the algebraic one {algebraic}. Any {n} pairs would leave {forced}"
+    )
+    finding += ", so none is evidence of shared content." if 0 < spectral == forced else "."
+    rows = [
+        ["sine of the largest angle between the kernels", number(value("sine"))],
+        ["‖δ⁰Πx‖ ÷ ‖δ⁰x‖", number(value("residual"))],
+        ["share of these pairs' variance in the kernel", percent(value("variance_share"))],
+        [f"share of {n} new pairs' energy in the kernel", percent(value("held_out_share"))],
+        ["the kernel's share of the dimensions", percent(spectral / k)],
+    ]
+    return Section(
+        "The Laplacian's kernel",
+        finding,
+        "The spectral kernel holds the eigenvectors whose eigenvalue is zero to rounding, and Π "
+        "projects on it. The algebraic one holds the directions on which the coboundary of every "
+        "pair vanishes. N pairs constrain at most N of the k directions, which leaves k − N. If "
+        "paraphrases really agreed there, new pairs would have no energy in it.",
+        tables=[Table(["check", "value"], rows)] if spectral else [],
+    )
