@@ -1,6 +1,10 @@
-"""C11: principal angles between the subspaces of classes. Angles are in radians."""
+"""C11: principal angles between the subspaces of classes. Angles are in radians.
 
-from functools import partial
+Two batched LAPACK calls that XLA may run side by side can each wait for the other's CPU thread,
+for ever. So within one kernel here, each such call depends on the one before.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,12 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from core_jax.controls import random_subspaces
 from core_jax.intervals import Interval
 from core_jax.lens.nulls import around, halves, permutations
 from core_jax.numerics import as_float, eigh_descending, kernel, unit
+from core_jax.resampling import block_size
 
-Bases = Float[Array, "classes d rank"]
+Points = Float[Array, "n d"]
+Members = Float[Array, "n classes"]  # one-hot, or weighted
+Bases = Float[Array, "classes rank d"]
+
+TOLERANCE = 1e-5
+MOST_ITERATIONS = 300
 
 
 class Separation(NamedTuple):
@@ -31,12 +40,20 @@ class Separation(NamedTuple):
 def principal_angles(
     u: Float[Array, "*batch d r"], v: Float[Array, "*batch d s"]
 ) -> Float[Array, "*batch min_r_s"]:
-    """The angles between two column spaces, smallest first. Columns must be independent."""
+    """The angles between two column spaces, smallest first. Columns must be independent.
+
+    A QR of [u v] gives v's parts inside and outside the span of u. Their singular values are the
+    cosines and the sines: a float32 cosine alone cannot tell angles below 0.03° apart.
+    """
     u, v = (u, v) if u.shape[-1] >= v.shape[-1] else (v, u)
-    return _angles(jnp.linalg.qr(u)[0], jnp.linalg.qr(v)[0])
+    r = u.shape[-1]
+    parts = jnp.linalg.qr(jnp.linalg.qr(jnp.concatenate([u, v], -1), mode="r")[..., r:])[0]
+    parts = jnp.pad(parts, [(0, 0)] * (u.ndim - 2) + [(0, 2 * r - parts.shape[-2]), (0, 0)])
+    cosines, sines = jnp.linalg.svdvals(jnp.stack(jnp.split(parts, 2, -2)))
+    return jnp.arctan2(sines[..., ::-1], cosines)
 
 
-def leading_axes(x: Float[Array, "n d"], count: int) -> tuple[Array, Float[Array, "d count"]]:
+def leading_axes(x: Points, count: int) -> tuple[Array, Float[Array, "d count"]]:
     """All eigenvalues of the uncentred xᵀx and its top axes, by the smaller square matrix."""
     wide = x.shape[0] < x.shape[1]
     values, vectors = eigh_descending(x @ x.T if wide else x.T @ x)
@@ -57,99 +74,125 @@ def separation(
     one Gaussian at nearly 90°. Intervals come from a Bayesian bootstrap with every subspace
     refitted. Sampling noise adds to an angle, by about as much as `split_half` shows.
     """
-    layout = _layout(classes, rank, np.shape(x)[1])
-    return _separation(as_float(x), jnp.asarray(classes), key, *layout, rank, n_draws)
-
-
-def permuted_angles(
-    x: Float[ArrayLike, "n d"],
-    classes: Int[np.ndarray, " n"],
-    orders: Int[Array, "draws fitted"],
-    rank: int = 1,
-) -> Float[Array, " draws"]:
-    """The mean angle between classes, with the fitted rows in each of the given orders."""
-    layout = _layout(classes, rank, np.shape(x)[1])
-    return _permuted(as_float(x), jnp.asarray(classes), orders, *layout, rank)
-
-
-def _layout(classes: Int[np.ndarray, " n"], rank: int, d: int) -> tuple[int, int]:
-    """The number of classes, and the most rows that one has in either half."""
-    count = int(classes.max()) + 1
-    sizes = np.array([np.bincount(half, minlength=count) for half in np.array_split(classes, 2)])
-    if count < 2 or not 1 <= rank <= min(sizes.min(), d):
+    members, (n, d) = np.eye(classes.max() + 1, dtype=np.float32)[classes], np.shape(x)
+    smallest = min(int(half.sum(0).min()) for half in np.array_split(members, 2))
+    if members.shape[1] < 2 or not 1 <= rank <= min(smallest, d):
         raise ValueError(
-            f"Subspaces of rank {rank} need two or more classes, each with that many rows in both "
-            f"halves and that many columns; there are {count}, and the smallest has {sizes.min()}."
+            f"Subspaces of rank {rank} need two or more classes, each with that many columns and "
+            f"that many rows in both halves; the smallest of {members.shape[1]} has {smallest}."
         )
-    return count, int(sizes.max())
-
-
-@kernel("count", "size", "rank")
-def _permuted(x: Array, classes: Array, orders: Array, count: int, size: int, rank: int) -> Array:
-    x, fit = _narrowed(halves(x)[0]), partial(_bases, halves(classes)[0], count, size, rank)
-    return jax.lax.map(lambda order: _between(fit(x[order])).mean(), orders)
-
-
-@kernel("count", "size", "rank", "n_draws")
-def _separation(
-    x: Array, classes: Array, key: PRNGKeyArray, count: int, size: int, rank: int, n_draws: int
-) -> Separation:
-    (n, d), x = x.shape, _narrowed(x)
-    fit, refit = (partial(_bases, half, count, size, rank) for half in halves(classes))
-    (fitted, held_out), members = halves(x), jax.nn.one_hot(halves(classes)[1], count)
-
-    def measure(weights: Float[Array, " n"]) -> tuple[Array, Array, Array]:
-        first, second = halves(weights)
-        bases = fit(fitted * jnp.sqrt(first)[:, None])
-        own = bases[halves(classes)[1]]
-        angles, squares = _between(bases), _angles(own, unit(held_out)[..., None])[:, 0] ** 2
-        angle, spread = angles.mean(), jnp.sqrt(second @ squares / second.sum())
-        by_class = jnp.sqrt(squares @ members / members.sum(0))
-        return jnp.stack([angle, spread, angle / spread]), angles, by_class
-
-    def split_half(noise: Float[Array, " n"]) -> Float[Array, ""]:
-        first, second = halves(x.at[jnp.argsort(classes)].set(x[jnp.lexsort((noise, classes))]))
-        return _angles(fit(first), refit(second)).mean()
-
-    keys = jax.random.split(key, 4)
-    weights = jax.random.exponential(keys[0], (n_draws + 1, n), x.dtype).at[0].set(1)
-    figures, angles, spreads = jax.lax.map(measure, weights)
-    most = jnp.array([jnp.pi / 2, jnp.pi / 2, jnp.inf])
-    interval = around(figures[0], figures[1:].std(0, ddof=1), most)
+    points, keys = _narrowed(as_float(x)), jax.random.split(key, 4)
+    figures, angles, spreads = _observed(points, members, rank)
+    errors = _resampled(points, members, keys[0], rank, n_draws).std(0, ddof=1)
+    interval = around(figures, errors, jnp.array([jnp.pi / 2, jnp.pi / 2, jnp.inf]))
     return Separation(
-        angles[0],
-        spreads[0],
+        angles,
+        spreads,
         interval[0],
         interval[1],
         interval[2],
-        _permuted(x, classes, permutations(keys[1], n_draws, len(fitted)), count, size, rank),
-        jax.lax.map(split_half, jax.random.uniform(keys[2], (n_draws, n))),
-        _angles(random_subspaces(keys[3], n_draws, d, rank), jnp.eye(d, rank)).mean(1),
+        permuted_angles(points, members, permutations(keys[1], n_draws, (n + 1) // 2), rank),
+        _split_half(points, members, keys[2], rank, n_draws),
+        principal_angles(*jax.random.normal(keys[3], (2, n_draws, d, rank))).mean(1),
     )
 
 
-def _angles(u: Float[Array, "*batch d r"], v: Float[Array, "*batch d s"]) -> Array:
-    """For orthonormal columns and r ≥ s. A cosine alone cannot tell angles below 0.03° apart."""
-    inside = u.mT @ v
-    outside = v - u @ inside
-    if v.shape[-1] == 1:
-        return jnp.arctan2(*(jnp.linalg.norm(part, axis=-2) for part in (outside, inside)))
-    sines, cosines = (jnp.linalg.svdvals(part) for part in (outside, inside))
-    return jnp.arctan2(sines[..., ::-1], cosines)
+@kernel("rank")
+def permuted_angles(
+    x: Points, members: Members, orders: Int[Array, "draws fitted"], rank: int = 1
+) -> Float[Array, " draws"]:
+    """The mean angle between classes, with the labels of the fitted rows in each given order."""
+    x = _narrowed(halves(x)[0])
+    return _over(lambda order: _between(_refit(x, members[order], rank)).mean(), orders, members)
+
+
+@kernel("rank")
+def _observed(x: Points, members: Members, rank: int) -> tuple[Array, Array, Array]:
+    def exact(mask: Float[Array, " n"]) -> Float[Array, "rank d"]:
+        return leading_axes(halves(x * mask[:, None])[0], rank)[1].T
+
+    return _measure(x, members, jax.lax.map(exact, members.T))
+
+
+@kernel("rank", "n_draws")
+def _resampled(x: Points, members: Members, key: PRNGKeyArray, rank: int, n_draws: int) -> Array:
+    def draw(weights: Float[Array, "n 1"]) -> Float[Array, " 3"]:
+        weighted = members * weights
+        return _measure(x, weighted, _refit(halves(x)[0], halves(weighted)[0], rank))[0]
+
+    return _over(draw, jax.random.exponential(key, (n_draws, len(x), 1)), members)
+
+
+@kernel("rank", "n_draws")
+def _split_half(x: Points, members: Members, key: PRNGKeyArray, rank: int, n_draws: int) -> Array:
+    def draw(order: Int[Array, " n"]) -> Float[Array, ""]:
+        odd = (members[order].cumsum(0) % 2)[order.argsort()]
+        bases = _refit(x, jnp.hstack([members * odd, members * (1 - odd)]), rank)
+        return principal_angles(*jnp.split(bases.mT, 2)).mean()
+
+    return _over(draw, permutations(key, n_draws, len(x)), members)
+
+
+def _measure(x: Points, members: Members, bases: Bases) -> tuple[Array, Array, Array]:
+    """The mean angle, the spread and their ratio; then all angles, and each class's spread."""
+    x, members = halves(x)[1], halves(members)[1]
+    own = bases[members.argmax(1)]
+    inside = jnp.einsum("nrd,nd->nr", own, x)
+    outside = x - jnp.einsum("nrd,nr->nd", own, inside)
+    squares = jnp.arctan2(*(jnp.linalg.norm(v, axis=1) for v in (outside, inside))) ** 2 @ members
+    angles, spread = _between(bases), jnp.sqrt(squares.sum() / members.sum())
+    figures = jnp.stack([angles.mean(), spread, angles.mean() / spread])
+    return figures, angles, jnp.sqrt(squares / members.sum(0))
 
 
 def _between(bases: Bases) -> Float[Array, "pairs rank"]:
     first, second = np.triu_indices(len(bases), 1)
-    return _angles(bases[first], bases[second])
+    return principal_angles(bases[first].mT, bases[second].mT)
 
 
-def _bases(classes: Int[Array, " n"], count: int, size: int, rank: int, x: Array) -> Bases:
-    # Rows of zeros bring the classes to one size, and change no subspace.
-    rows = jax.vmap(lambda c: jnp.nonzero(classes == c, size=size, fill_value=len(x))[0])
-    blocks = x.at[rows(jnp.arange(count))].get(mode="fill", fill_value=0)
-    return jax.vmap(lambda block: leading_axes(block, rank)[1])(blocks)
+def _refit(x: Points, members: Members, rank: int) -> Bases:
+    """Each class's top axes by subspace iteration, so that many refits are two large products.
+
+    It fails to converge only where eigenvalues nearly tie and the subspace is ill defined. The random
+    start then leaves angles too large, which widens nulls and intervals.
+    """
+
+    def step(state: tuple[Bases, Array, int]) -> tuple[Bases, Array, int]:
+        bases, _, count = state
+        new = _orthonormal((bases @ x.T * members.T[:, None]) @ x)
+        moved = new - new @ bases.mT @ bases
+        return new, jnp.linalg.matrix_norm(moved).max(), count + 1
+
+    start = jax.random.normal(jax.random.key(0), (members.shape[1], rank, x.shape[1]), x.dtype)
+    return jax.lax.while_loop(
+        lambda state: (state[1] > TOLERANCE) & (state[2] < MOST_ITERATIONS),
+        step,
+        (_orthonormal(start), jnp.ones((), x.dtype), 0),
+    )[0]
 
 
-def _narrowed(x: Float[Array, "n d"]) -> Float[Array, "n min_n_d"]:
+def _orthonormal(rows: Bases) -> Bases:
+    """Gram–Schmidt, with each projection made twice to stay orthogonal in float32."""
+
+    def add(i: int, done: Bases) -> Bases:
+        row = rows[:, i, None]
+        for _ in range(2):
+            row = row - row @ done.mT @ done
+        return done.at[:, i].set(unit(row[:, 0]))
+
+    first = jnp.zeros_like(rows).at[:, 0].set(unit(rows[:, 0]))
+    return jax.lax.fori_loop(1, rows.shape[1], add, first)
+
+
+def _over(draw: Callable[[Array], Array], draws: Array, members: Members) -> Array:
+    """`vmap` in batches that fit in memory. A last, shorter batch would run beside the others."""
+    batches = -(-len(draws) * members.size * members.shape[1] * 32 // block_size())
+    size = -(-len(draws) // batches)
+    padded = draws[jnp.arange(len(draws) + -len(draws) % size) % len(draws)]
+    return jax.lax.map(draw, padded, batch_size=size)[: len(draws)]
+
+
+@kernel()
+def _narrowed(x: Points) -> Float[Array, "n min_n_d"]:
     """The rows in a basis of their own span, so that a refit costs the same at any width."""
     return jnp.linalg.qr(x.T, mode="r").T if x.shape[1] > len(x) else x

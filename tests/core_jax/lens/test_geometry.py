@@ -44,6 +44,14 @@ def test_class_angles_and_spread_match_numpy(normal):
     assert found.spread.estimate == pytest.approx(np.sqrt(np.mean(np.square(own))), abs=1e-4)
 
 
+def test_iterated_refits_match_the_svd(normal):
+    x, members = normal(40, 50) / np.arange(1, 51) ** 0.5, np.eye(2)[np.arange(40) % 2]
+    orders = normal(7, 20).argsort(1)
+    for order, found in zip(orders, angles.permuted_angles(x, members, orders, 2), strict=True):
+        bases = [np.linalg.svd(x[:20][order % 2 == c])[2][:2].T for c in range(2)]
+        assert found == pytest.approx(subspace_angles(*bases).mean(), abs=1e-3)
+
+
 @pytest.mark.parametrize("d", [12, 90])
 def test_curvature_matches_a_dense_computation(normal, d):
     x, factors = normal(40, d), normal(40, 2, d) * np.linspace(3, 0.1, d, dtype=np.float32)
