@@ -23,6 +23,7 @@ from rich.table import Table
 import bridge  # noqa: F401  (keeps JAX from reserving the GPU)
 
 OURS = "sheaflens"
+SETTLE_SECONDS = 0.3  # a library's threads spin for a while after its work ends
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Row:
     ratio: float  # its time over ours
     first_call_seconds: float | None  # with compilation
     error: float
-    peak_mb: float  # resident memory above the level before the call
+    peak_mb: float  # above the level before the call: resident memory, plus torch's on a GPU
     share: float
 
 
@@ -63,7 +64,7 @@ def compare(
     found = {}
     for name, given in contenders.items():
         contender = given if isinstance(given, Contender) else Contender(given)
-        time.sleep(0.3)  # the last library's threads spin for a while after its work ends
+        time.sleep(SETTLE_SECONDS)
         first = _timed(contender.warm_up or contender.run)[0]
         with _peak_memory() as peak:
             seconds, output = _timed(contender.run)
@@ -102,9 +103,14 @@ def report(rows: Sequence[Row], error_name: str, as_json: bool) -> None:
 def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     output = jax.block_until_ready(run())
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
-        torch.cuda.synchronize()
+    if cuda := _cuda():
+        cuda.synchronize()
     return time.perf_counter() - start, output
+
+
+def _cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_available() else None
 
 
 @contextmanager
@@ -113,6 +119,9 @@ def _peak_memory() -> Iterator[list[int]]:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
     process, done, peak = psutil.Process(), threading.Event(), [0]
     base = process.memory_info().rss
+    if cuda := _cuda():
+        cuda.reset_peak_memory_stats()
+        on_device = cuda.memory_allocated()
 
     def sample() -> None:
         while True:
@@ -128,3 +137,5 @@ def _peak_memory() -> Iterator[list[int]]:
     finally:
         done.set()
         thread.join()
+    if cuda:
+        peak[0] += cuda.max_memory_allocated() - on_device

@@ -46,8 +46,9 @@ def to_torch(array: jax.Array, *, copy: bool = False) -> torch.Tensor:
     """
     import jax
     import torch
+    from torch.utils.dlpack import from_dlpack
 
     if jax.default_backend() != "cpu" and not torch.cuda.is_available():
         array = jax.device_put(array, jax.devices("cpu")[0])
-    tensor = torch.from_dlpack(array)
+    tensor = from_dlpack(array)
     return tensor.clone() if copy else tensor

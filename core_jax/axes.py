@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
-from core_jax.numerics import eigh_descending, signs, unit
+from core_jax.numerics import eigh_descending, signs
 
 
 class Principal(NamedTuple):
@@ -20,16 +21,25 @@ def principal_axes(x: Float[Array, "n d"], k: int) -> Principal:
     mean = x.mean(0)
     x = x - mean
     if x.shape[0] < x.shape[1]:
-        scores = scores_from_gram(x @ x.T, k)
-        axes = unit(x.T @ scores, axis=0)
+        scores = scores_from_gram(_lower_gram(x), k)
+        squares = (scores * scores).sum(0)
+        # XLA would fold these transposes into a product that runs at half the speed on a CPU.
+        weights = optimization_barrier((scores / jnp.where(squares > 0, squares, 1)).T)
+        axes = optimization_barrier(weights @ x).T
     else:
-        axes = eigh_descending(x.T @ x, k)[1]
+        axes = eigh_descending(_lower_gram(optimization_barrier(x.T)), k)[1]
         scores = x @ axes
-    flip = signs(axes)
-    return Principal(axes * flip, scores * flip, mean, (x * x).mean(0))
+        axes, scores = axes * signs(scores), scores * signs(scores)
+    return Principal(axes, scores, mean, (x * x).mean(0))
 
 
 def scores_from_gram(gram: Float[Array, "n n"], k: int) -> Float[Array, "n k"]:
     """Coordinates on the top k principal axes, from the products of centred vectors."""
     values, vectors = eigh_descending(gram, k)
-    return vectors * jnp.sqrt(values.clip(min=0))
+    return vectors * signs(vectors) * jnp.sqrt(values.clip(min=0))
+
+
+def _lower_gram(x: Float[Array, "n d"]) -> Float[Array, "n n"]:
+    """xxᵀ without its upper right block, which eigh does not read. XLA has no symmetric product."""
+    a, b = jnp.array_split(x, 2)
+    return jnp.block([[a @ a.T, jnp.zeros((len(a), len(b)), x.dtype)], [b @ a.T, b @ b.T]])

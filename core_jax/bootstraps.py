@@ -1,7 +1,6 @@
 """Bootstrap intervals for means, ratios of means and any other statistic."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -31,8 +30,8 @@ def bootstrap_mean(
 
     With `clusters`, one label a case, whole clusters are resampled.
     """
-    options = (n_resamples, method, confidence)
-    return _ratio_of_sums(as_float(values), None, key, *_cluster_ids(clusters, values), *options)
+    ids, n = _cluster_ids(clusters, values)
+    return _ratio_of_sums(as_float(values), None, key, ids, n, n_resamples, method, confidence)
 
 
 def bootstrap_ratio(
@@ -48,8 +47,8 @@ def bootstrap_ratio(
     """mean(x) / mean(y), with xᵢ and yᵢ resampled together."""
     if np.shape(x) != np.shape(y):
         raise ValueError(f"x and y are paired, but have shapes {np.shape(x)} and {np.shape(y)}.")
-    options = (n_resamples, method, confidence)
-    return _ratio_of_sums(as_float(x), as_float(y), key, *_cluster_ids(clusters, x), *options)
+    ids, n = _cluster_ids(clusters, x)
+    return _ratio_of_sums(as_float(x), as_float(y), key, ids, n, n_resamples, method, confidence)
 
 
 @kernel(*OPTIONS)
@@ -168,7 +167,7 @@ def _ratio_of_sums(
     x: Float[Array, "cases *statistics"],
     y: Float[Array, "cases *statistics"] | None,
     key: PRNGKeyArray,
-    clusters: Int[Array, " cases"] | None,
+    clusters: Int[ArrayLike, " cases"] | None,
     n: int,
     n_resamples: int,
     method: Method,
@@ -177,7 +176,6 @@ def _ratio_of_sums(
     """Σx / Σy over n resampled clusters. A mean has y = 1."""
     check_options(n, n_resamples, method, confidence)
     shape, cases = x.shape[1:], len(x)
-    by_cluster = partial(jax.ops.segment_sum, segment_ids=clusters, num_segments=n)
 
     def block(
         x: Float[Array, "cases columns"], y: Float[Array, "cases columns"] | None
@@ -191,7 +189,7 @@ def _ratio_of_sums(
         # Resampling residuals keeps a large mean from swamping the error in float32.
         residual = x - estimate * y
         if clusters is not None:
-            residual, y = by_cluster(residual), by_cluster(y)
+            residual, y = (jax.ops.segment_sum(v, clusters, n) for v in (residual, y))
         if constant:
             errors = resampled_sums(residual, key, n_resamples) / n
         else:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from core_jax.numerics import eigh_descending, kernel
+from core_jax.numerics import eigh_descending, in_enough_precision, kernel, noise_floor
 from core_jax.stability import overlap
 
 FAMILIES = ("variance_matched", "norm_matched", "random")
@@ -39,12 +39,19 @@ class Controls:
         return (jnp.abs(self.energy_ratio - 1) <= MATCH_TOLERANCE).all()
 
 
-@kernel()
 def token_spectrum(tokens: Float[Array, "tokens d"], center: Float[Array, " d"]) -> TokenSpectrum:
+    return in_enough_precision(_token_spectrum, tokens, center)
+
+
+@kernel()
+def _token_spectrum(
+    tokens: Float[Array, "tokens d"], center: Float[Array, " d"]
+) -> tuple[TokenSpectrum, Float[Array, ""]]:
     x = tokens - center
     values, vectors = eigh_descending(x.T @ x / len(x))
     # With fewer tokens than dimensions S is singular. A floor keeps S^β continuous through β = 0.
-    return TokenSpectrum(values.clip(min=jnp.finfo(x.dtype).eps * values[0]), vectors)
+    values = values.clip(min=noise_floor(values))
+    return TokenSpectrum(values, vectors), values[0] / values[min(x.shape) // 2]
 
 
 @kernel("count", "d", "m")

@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from core_jax.numerics import kernel, orthonormalize, signs, spread
+from core_jax.numerics import kernel, noise_floor, signs, spread
 from core_jax.restrictions import laplacian
-
-# Below this share of the largest eigenvalue lies only the rounding of float32 data.
-RANK_FLOOR = 1e-11
 
 
 @jax.tree_util.register_dataclass
@@ -112,10 +109,11 @@ def decompose(
     """Form the Laplacian, and pull its bottom and top m eigenvectors back through P."""
     values, vectors = jnp.linalg.eigh(laplacian(transform, within, restriction))
     vectors = vectors * signs(vectors)
-    ends = jnp.concatenate([vectors[:, :m], vectors[:, ::-1][:, :m]], axis=1)
-    h0, h1 = map(orthonormalize, jnp.split(axes @ (transform @ ends), 2, axis=1))
-    floor = max(RANK_FLOOR, float(jnp.finfo(values.dtype).eps))
-    rank = jnp.minimum(*((v > floor * v.max()).sum() for v in (values, variances)))
+    # The axes are orthonormal, so the small factor can be orthonormalised before the pull-back.
+    ends = [jnp.linalg.qr(transform @ end[:, :m])[0] for end in (vectors, vectors[:, ::-1])]
+    pulled_back = axes @ jnp.hstack(ends)
+    h0, h1 = jnp.split(pulled_back * signs(pulled_back), 2, axis=1)
+    rank = jnp.minimum(*((v > noise_floor(v)).sum() for v in (values, variances)))
     return Decomposition(
         eigenvalues=values.clip(min=0),
         eigenvectors=vectors,

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from core_jax.decomposition import Decomposition
 from core_jax.numerics import kernel, unit
+from core_jax.restrictions import whitened_transform
 
 DIRECTED = ("caa", "mean_of_differences", "h0_removed", "h1_dims", "fisher_dims", "variance_dims")
 
@@ -35,7 +36,7 @@ def steering_direction(
     if method == "variance_dims":
         scores = dec.coordinate_variances
     else:
-        scores = _h1_scores(_fisher(dec) if method == "fisher_dims" else dec)
+        scores = _h1_scores(dec if method == "h1_dims" else _fisher(dec))
     chosen = jax.lax.top_k(scores, dec.m)[1]
     return jnp.zeros_like(delta).at[chosen].set(delta[chosen])
 
@@ -69,4 +70,4 @@ def _h1_scores(dec: Decomposition) -> Float[Array, " d"]:
 
 
 def _fisher(dec: Decomposition) -> Decomposition:
-    return dec.remapped(jnp.diag(dec.variances**-0.5), "fisher")
+    return dec.remapped(whitened_transform(dec.variances), "fisher")

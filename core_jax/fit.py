@@ -9,7 +9,13 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from core_jax.axes import principal_axes
 from core_jax.decomposition import Decomposition, decompose
 from core_jax.moments import group_moments, pair_moments
-from core_jax.numerics import as_float, in_enough_precision, kernel, over_leading_axes
+from core_jax.numerics import (
+    as_float,
+    in_enough_precision,
+    kernel,
+    lapack_threads,
+    over_leading_axes,
+)
 from core_jax.restrictions import CLOSED_FORMS
 
 RESTRICTIONS = (*CLOSED_FORMS, "learned")
@@ -78,7 +84,8 @@ def _checked_fit(
     closed_form = "whitened" if restriction == "learned" else restriction
     others = as_float(negatives) if negatives is not None and restriction == "contrastive" else None
     solve = partial(_fit, k=k, m=m, restriction=closed_form)
-    fitted = in_enough_precision(solve, sides, groups, others)
+    with lapack_threads(min(n, d)):
+        fitted = in_enough_precision(solve, sides, groups, others)
     if restriction != "learned":
         return fitted
     from core_jax.learned import learn  # Flax and optax are slow to import

@@ -1,12 +1,15 @@
 """Precision rules and small pieces of linear algebra that every kernel shares."""
 
 from collections.abc import Callable
-from functools import wraps
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, wraps
+from importlib import import_module
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
+from threadpoolctl import ThreadpoolController
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,6 +17,7 @@ R = TypeVar("R")
 # A float32 eigensolver errs by about 1e-7 of the largest eigenvalue. On real activations that
 # turns the bottom eigenvectors by about 1e-3 radians at this ratio of largest to smallest.
 FLOAT32_CONDITION = 5e3
+MOST_SERIAL_ORDER = 512
 
 
 def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -51,6 +55,23 @@ def in_enough_precision(solve: Callable[..., tuple[R, Array]], *arrays: Any) -> 
         return _cast(solve(*_cast(arrays, jnp.float64))[0], jnp.float32)
 
 
+def lapack_threads(order: int) -> AbstractContextManager[Any]:
+    """Keep LAPACK to one thread while matrices up to this order are solved on a CPU.
+
+    More threads do not speed up a small eigenproblem, and after it they spin, which halves the
+    speed of XLA's own products. The setting is restored afterwards.
+    """
+    if order > MOST_SERIAL_ORDER or jax.default_backend() != "cpu":
+        return nullcontext()
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import_module("scipy.linalg")  # JAX calls SciPy's LAPACK, which must be loaded to be found
+    return ThreadpoolController().select(user_api="blas")
+
+
 @kernel("dtype")
 def _cast(tree: R, dtype: Any) -> R:
     def cast_leaf(x: Array) -> Array:
@@ -65,6 +86,11 @@ def spread(values: Float[Array, "*batch n"]) -> Float[Array, " *batch"]:
     """Largest over smallest; infinite unless all are positive."""
     smallest = values.min(-1)
     return jnp.where(smallest > 0, values.max(-1) / smallest, jnp.inf)
+
+
+def noise_floor(eigenvalues: Float[Array, " n"]) -> Float[Array, ""]:
+    """Below this lies only rounding: the solver's or, in float64, that of float32 data."""
+    return max(1e-11, float(jnp.finfo(eigenvalues.dtype).eps)) * eigenvalues.max()
 
 
 def eigh_descending(

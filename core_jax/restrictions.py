@@ -40,8 +40,11 @@ def contrastive(moments: Moments) -> Square:
 
 
 def whitened(moments: Moments) -> Square:
+    return whitened_transform(moments.variances)
+
+
+def whitened_transform(variances: Float[Array, " k"]) -> Square:
     """C_T^(−½). An axis without variance is left at zero."""
-    variances = moments.variances
     return jnp.diag(jnp.where(variances > 0, variances**-0.5, 0))
 
 

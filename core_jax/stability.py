@@ -13,7 +13,7 @@ from core_jax.decomposition import Decomposition
 from core_jax.fit import fit_sheaf
 from core_jax.intervals import Interval
 from core_jax.moments import pair_moments
-from core_jax.numerics import in_enough_precision, kernel, spread
+from core_jax.numerics import in_enough_precision, kernel, lapack_threads, spread
 from core_jax.restrictions import CLOSED_FORMS, laplacian
 
 Side = Float[Array, "pairs d"]
@@ -80,7 +80,8 @@ def refit_eigenvalues(
         raise ValueError(f"Refits need a closed-form map: {', '.join(CLOSED_FORMS)}.")
     solve = partial(_refit, k=k, restriction=restriction)
     others = negatives if restriction == "contrastive" else None
-    return in_enough_precision(solve, a, b, subsets, others)
+    with lapack_threads(min(2 * subsets.shape[1], a.shape[1])):
+        return in_enough_precision(solve, a, b, subsets, others)
 
 
 def spectrum_intervals(

@@ -1,15 +1,18 @@
 """Tiny random models, and other things that tests in several folders need."""
 
+import os
 from contextlib import contextmanager
+from unittest import mock
 
 import jax
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import processors
 
+from bench.models import sample_tokenizer
 from frontend_torch import Model
-from sheaflens.data import read_facts, read_pairs, read_styles
+from sheaflens import cli
 
 VOCAB = 600
 LLAMA_LIKE = {
@@ -39,23 +42,11 @@ FAMILIES = {
 
 
 def tiny_tokenizer(adds_bos=False):
-    """Byte-level BPE with <s> = 0 and </s> = 1, which is also the padding token."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB,
-        special_tokens=["<s>", "</s>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    texts = [text for pair in read_pairs() for text in pair] + list(read_styles().target)
-    tokenizer.train_from_iterator(texts + [f.expressions[0] for f in read_facts()], trainer)
+    tokenizer = sample_tokenizer(VOCAB)
     if adds_bos:
-        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="</s>"
-    )
+        template = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
+        tokenizer.backend_tokenizer.post_processor = template
+    return tokenizer
 
 
 def tiny_model(family, tokenizer, seed=0, **changes):
@@ -89,3 +80,12 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def run_cli(*arguments):
+    """Run the command in this process. Returns its exit code or, for bad input, its message."""
+    with mock.patch("sys.argv", ["sheaflens", *map(str, arguments)]), mock.patch.dict(os.environ):
+        try:
+            cli.main()
+        except SystemExit as stopped:
+            return stopped.code

@@ -72,8 +72,8 @@ def influence_study(
     check_choice("effect", effect, get_args(ft.Effect))
     if layers is not None and settings.layer is not None:
         raise InputError("Give either one layer (--layer) or several (--layers), not both.")
-    asked = range(model.n_layers + 1) if layers == "all" else layers or [settings.layer]
-    chosen = sorted({model.layer(layer) for layer in asked})  # type: ignore[arg-type]
+    asked = range(model.n_layers + 1) if layers == "all" else layers or ()
+    chosen = sorted(set(map(model.layer, asked))) or [model.layer(settings.layer)]
     profile, restriction = len(chosen) > 1, settings.restriction or "pca"
     n_controls = (10 if profile else 20) if n_controls is None else n_controls
     findings = Findings("influence", model, **asdict(settings))

@@ -55,12 +55,12 @@ class PairVectors:
         a, b = (jnp.concatenate(side) for side in zip(self.fitted, self.held_out, strict=True))
         return a, b
 
+    def solve(self, k: int, m: int, restriction: str, seed: int) -> core_jax.Decomposition:
+        key, (a, b) = jax.random.key(seed), self.fitted
+        return core_jax.fit_sheaf(a, b, k, m, restriction, negatives=self.negatives, key=key)
+
     def fit(self, k: int, m: int, restriction: str, seed: int) -> Decomposition:
-        key = jax.random.key(seed)
-        fitted = core_jax.fit_sheaf(
-            *self.fitted, k, m, restriction, negatives=self.negatives, key=key
-        )
-        return located(fitted, self.origin)
+        return located(self.solve(k, m, restriction, seed), self.origin)
 
 
 def split_pairs(

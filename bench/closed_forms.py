@@ -1,0 +1,123 @@
+"""The closed-form fits in NumPy and SciPy, torch and scikit-learn, as peers and as references."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import torch
+from sklearn.decomposition import PCA
+
+from core_jax.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
+
+Fit = tuple[Any, Any, Any]  # eigenvalues, H⁰, H¹
+
+
+def paraphrase_like(pairs: int, d: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs with an offset and a power-law spectrum, as pooled activations have."""
+    rng = np.random.default_rng(seed)
+    scales = 10 * np.arange(1, d + 1) ** -0.5
+    noise = scales * rng.uniform(0.2, 0.6, d)
+    x = rng.normal(size=(pairs, d)) * scales + rng.normal(size=(2, pairs, d)) * noise
+    a, b = (x[..., rng.permutation(d)] + rng.normal(size=d)).astype(np.float32, order="C")
+    return a, b
+
+
+def svd_axes(x: np.ndarray, k: int) -> np.ndarray:
+    return scipy.linalg.svd(x, full_matrices=False, check_finite=False)[2][:k].T
+
+
+def covariance_axes(x: np.ndarray, k: int) -> np.ndarray:
+    d = x.shape[1]
+    return scipy.linalg.eigh(x.T @ x, subset_by_index=(d - k, d - 1), check_finite=False)[1]
+
+
+def gram_axes(x: np.ndarray, k: int) -> np.ndarray:
+    values, vectors = np.linalg.eigh(x @ x.T)
+    return x.T @ (vectors[:, -k:] / np.sqrt(values[-k:]))
+
+
+def sklearn_axes(x: np.ndarray, k: int) -> np.ndarray:
+    """Its exact solver. The randomised one that it picks by default misses H⁰ altogether."""
+    solver = "covariance_eigh" if len(x) >= x.shape[1] else "full"
+    return PCA(k, svd_solver=solver).fit(x).components_.T
+
+
+def numpy_fit(
+    axes_of: Callable[[np.ndarray, int], np.ndarray],
+    a: np.ndarray,
+    b: np.ndarray,
+    k: int,
+    m: int,
+    restriction: str = "pca",
+) -> Fit:
+    x = np.concatenate([a, b])
+    x -= x.mean(0)
+    axes, n = axes_of(x, k), len(a)
+    delta = (a - b) @ axes
+    within = delta.T @ delta / n
+    if restriction == "pca":
+        values, vectors = np.linalg.eigh(within)
+        return values, axes @ vectors[:, :m], axes @ vectors[:, -m:]
+    z = x @ axes
+    if restriction in ("whitened", "fisher"):
+        transform = np.diag(z.var(0) ** -0.5)
+        within = _ridge(within, SHRINKAGE * (restriction == "whitened"))
+    else:
+        if restriction == "cca":
+            za, zb = z[:n] - z[:n].mean(0), z[n:] - z[n:].mean(0)
+            cross = za.T @ zb
+            matrix = cross @ np.linalg.solve(_ridge(zb.T @ zb, CCA_RIDGE), cross.T)
+            metric = _ridge(za.T @ za, CCA_RIDGE)
+        else:
+            matrix, metric = 2 * z.T @ z - within, _ridge(within, CONTRASTIVE_RIDGE)
+        inverse = np.linalg.inv(np.linalg.cholesky(metric))  # staying in NumPy's thread pool
+        transform = inverse.T @ np.linalg.eigh(inverse @ matrix @ inverse.T)[1]
+        transform /= np.linalg.norm(transform, axis=0)
+    values, vectors = np.linalg.eigh(transform.T @ within @ transform)
+    h0, h1 = (np.linalg.qr(axes @ (transform @ v))[0] for v in (vectors[:, :m], vectors[:, -m:]))
+    return values, h0, h1
+
+
+def torch_fit(route: str, a: torch.Tensor, b: torch.Tensor, k: int, m: int) -> Fit:
+    x = torch.cat([a, b])
+    x -= x.mean(0)
+    if route == "svd":
+        axes = torch.linalg.svd(x.T, full_matrices=False).U[:, :k]
+    elif route == "covariance":
+        axes = torch.linalg.eigh(x.T @ x).eigenvectors[:, -k:]
+    else:
+        values, vectors = torch.linalg.eigh(x @ x.T)
+        axes = x.T @ (vectors[:, -k:] / values[-k:].sqrt())
+    delta = (a - b) @ axes
+    values, vectors = torch.linalg.eigh(delta.T @ delta / len(a))
+    return values, axes @ vectors[:, :m], axes @ vectors[:, -m:]
+
+
+def numpy_routes(pairs: int, d: int) -> dict[str, Callable[[np.ndarray, int], np.ndarray]]:
+    """The routes that stand a chance at this shape. The Gram route is ours, written by hand."""
+    routes = {"SciPy SVD": svd_axes, "scikit-learn PCA": sklearn_axes}
+    if d <= max(1024, 4 * pairs):
+        routes["SciPy covariance"] = covariance_axes
+    if 2 * pairs < d:
+        routes["NumPy, our Gram route"] = gram_axes
+    return routes
+
+
+def error_against_float64(
+    a: np.ndarray, b: np.ndarray, k: int, m: int, restriction: str = "pca"
+) -> Callable[[Any], float]:
+    """The larger of sin θ for H⁰ and for H¹."""
+    _, *truths = numpy_fit(svd_axes, a.astype(float), b.astype(float), k, m, restriction)
+
+    def error(fit: Any) -> float:
+        found = fit[1:] if isinstance(fit, tuple) else (fit.h0, fit.h1)
+        bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in found]
+        angles = map(scipy.linalg.subspace_angles, bases, truths)
+        return max(np.sin(angle[0]) for angle in angles)
+
+    return error
+
+
+def _ridge(matrix: np.ndarray, share: float) -> np.ndarray:
+    return matrix + share * np.trace(matrix) / len(matrix) * np.eye(len(matrix), dtype=matrix.dtype)

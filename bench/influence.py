@@ -1,0 +1,89 @@
+"""The influence test, controls and intervals included, against hooked Hugging Face passes."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+import frontend_torch as ft
+import sheaflens as sl
+from bench import harness, models
+from frontend_torch.tokens import pad
+
+FAMILY = "variance_matched"
+
+
+def hooked_passes(model, layer, rows, bases, center, batch_size, tuned):
+    """The mean KL of ablating each basis: one full pass for each batch and edit.
+
+    `tuned` sorts the texts by length, pads on the left and asks for the last logits only.
+    """
+    rows = sorted(rows, key=len) if tuned else rows
+    totals = torch.zeros(len(bases), device=model.device)
+
+    def log_probabilities(batch, basis):
+        ids, real = pad(batch, model.device, left=tuned)
+        editable = (real.cumsum(1) > 1)[..., None]
+
+        def hook(module, args, h):
+            return (h.float() - editable * ((h.float() - center) @ basis @ basis.T)).to(h.dtype)
+
+        inputs = {"attention_mask": real.long(), "use_cache": False}
+        if tuned:
+            inputs |= {"position_ids": (real.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
+        with model.blocks[layer - 1].register_forward_hook(hook):
+            logits = model.hf(ids, **inputs).logits
+        last = logits[:, -1] if tuned else logits[torch.arange(len(ids)), real.sum(1) - 1]
+        return last.float().log_softmax(-1)
+
+    with torch.inference_mode():
+        for start in range(0, len(rows), batch_size):
+            batch = rows[start : start + batch_size]
+            clean = log_probabilities(batch, bases[0][:, :0])
+            for i, basis in enumerate(bases):
+                totals[i] += (clean.exp() * (clean - log_probabilities(batch, basis))).sum()
+    return float(totals[0]) / len(rows)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = harness.arguments(__doc__)
+    models.add_model(parser)
+    parser.add_argument("--pairs", help="a file of pairs; default: the built-in sample")
+    parser.add_argument("--texts", type=int, default=50)
+    parser.add_argument("--controls", type=int, default=20)
+    parser.add_argument("--peer-edits", type=int, help="run this many of a peer's edits, and scale")
+    args = parser.parse_args(argv)
+    model, pairs = models.load(args), sl.read_pairs(args.pairs)
+    dec, texts = sl.decompose(model, pairs[:200]), [a for a, _ in pairs[200 : 200 + args.texts]]
+    rows = ft.tokenize(model, texts)
+
+    def ours():
+        result = sl.influence(model, dec, texts, args.controls, targets=["h1"], controls=[FAMILY])
+        return result["influence.h1.effect"].value
+
+    # A pass costs the same under any basis, so the peers are spared drawing controls.
+    h1, center = (torch.tensor(np.array(x), device=model.device) for x in (dec.h1, dec.center))
+    edits = args.peer_edits or args.controls + 1
+
+    def peer(batch_size, tuned):
+        run = partial(
+            hooked_passes, model, dec.layer, center=center, batch_size=batch_size, tuned=tuned
+        )
+        share = (edits + 1) / (args.controls + 2)
+        return harness.Contender(
+            partial(run, rows, [h1] * edits), share, partial(run, rows[:16], [h1])
+        )
+
+    truth = hooked_passes(model, dec.layer, rows, [h1], center, 1, False)
+    contenders = {
+        harness.OURS: ours,
+        "hooked full passes, batch 16": peer(16, False),
+        "the same, sorted, last logits only": peer(64 if model.device.type == "cuda" else 16, True),
+    }
+    case = f"{len(texts)} texts × {args.controls} controls"
+    found = harness.compare(case, contenders, lambda kl: abs(kl / truth - 1), 1)
+    harness.report(found, "KL error, against one text at a time", args.json)
+
+
+if __name__ == "__main__":
+    main()

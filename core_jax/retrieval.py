@@ -1,0 +1,83 @@
+"""Retrieve a fact from one of its expressions, by cosine to each fact's centroid."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from scipy import sparse
+
+from core_jax.numerics import kernel, unit
+
+QUERIES_AT_ONCE = 1024
+
+
+class Task(NamedTuple):
+    """Rows of the embedded texts that form centroids, and rows that are queries."""
+
+    members: Int[Array, " members"]
+    member_facts: Int[Array, " members"]
+    queries: Int[Array, " queries"]
+    query_facts: Int[Array, " queries"]
+    relations: Int[Array, " facts"]
+
+
+@kernel()
+def retrieve(embedded: Float[Array, "texts m"], task: Task) -> Float[Array, "queries 2"]:
+    """Each query's top-1 hit among all facts (easy), and among those of its relation (hard)."""
+    sums = jax.ops.segment_sum(embedded[task.members], task.member_facts, len(task.relations))
+    centroids = unit(sums)
+
+    def one(query: tuple[Float[Array, " m"], Int[Array, ""]]) -> Float[Array, " 2"]:
+        return _hits(centroids @ query[0], query[1], task.relations)
+
+    return jax.lax.map(one, (embedded[task.queries], task.query_facts), batch_size=QUERIES_AT_ONCE)
+
+
+@kernel()
+def retrieve_in(
+    x: Float[Array, "texts d"], bases: Float[Array, "spaces d m"], task: Task
+) -> Float[Array, "queries 2"]:
+    """The mean hits over several subspaces."""
+    return jax.vmap(lambda basis: retrieve(x @ basis, task))(bases).mean(0)
+
+
+def retrieve_tfidf(counts: sparse.csr_array, task: Task) -> Float[Array, "queries 2"]:
+    """The same from word counts, with smoothed inverse document frequencies and unit rows."""
+    members, member_facts, queries, query_facts, relations = jax.device_get(task)
+    frequency = (counts > 0).sum(0)
+    weighted = _unit_rows(counts * (1 + np.log((1 + counts.shape[0]) / (1 + frequency))))
+    shape = (len(relations), counts.shape[0])
+    centroids = _unit_rows(
+        sparse.csr_array((np.ones(len(members)), (member_facts, members)), shape) @ weighted
+    )
+    hits = []
+    for start in range(0, len(queries), QUERIES_AT_ONCE):
+        block = slice(start, start + QUERIES_AT_ONCE)
+        cosines = (weighted[queries[block]] @ centroids.T).toarray().astype(np.float32)
+        hits.append(_block_hits(cosines, query_facts[block], relations))
+    return jnp.concatenate(hits)
+
+
+@kernel()
+def chance_hits(task: Task) -> Float[Array, "queries 2"]:
+    """What guessing gives."""
+    return retrieve(jnp.zeros((len(task.members) + len(task.queries), 1)), task)
+
+
+def _hits(
+    cosines: Float[Array, " facts"], fact: Int[Array, ""], relations: Int[Array, " facts"]
+) -> Float[Array, " 2"]:
+    """A tie among t facts counts 1/t, so the order of the facts cannot matter."""
+    rivals: Bool[Array, "2 facts"] = jnp.stack([relations >= 0, relations == relations[fact]])
+    beaten = (rivals & (cosines > cosines[fact])).any(1)
+    return jnp.where(beaten, 0, 1 / (rivals & (cosines == cosines[fact])).sum(1))
+
+
+_block_hits = kernel()(jax.vmap(_hits, in_axes=(0, 0, None)))
+
+
+def _unit_rows(matrix: sparse.sparray) -> sparse.csr_array:
+    norms = np.sqrt((matrix * matrix).sum(1))
+    return sparse.csr_array(matrix * (1 / np.where(norms > 0, norms, 1))[:, None])

@@ -1,0 +1,174 @@
+from itertools import combinations
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from helpers import compilations, sine
+from hypothesis import given
+from hypothesis import strategies as st
+from statsmodels.multivariate.cancorr import CanCorr
+
+import core_jax
+from core_jax.axes import principal_axes
+from core_jax.fit import RESTRICTIONS, _fit
+from core_jax.moments import group_moments
+
+KEY = jax.random.key(0)
+
+
+def paired(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    shared = rng.normal(size=(n, d)) * rng.uniform(0.5, 3, d)
+    mix = rng.normal(size=(d, d)) / d**0.5
+    return (shared + rng.normal(size=(2, n, d)) @ mix).astype(np.float32)
+
+
+def reference(a, b, k):
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    x = np.concatenate([a, b])
+    axes = np.linalg.svd(x - x.mean(0), full_matrices=False)[2][:k].T
+    delta = (a - b) @ axes
+    values, vectors = np.linalg.eigh(delta.T @ delta / len(a))
+    return values, axes @ vectors
+
+
+@pytest.mark.parametrize("shape", [(40, 200), (200, 24)], ids=["gram", "moments"])
+@pytest.mark.parametrize("sink", [0, 3000])
+def test_both_routes_match_float64(shape, sink):
+    a, b = paired(*shape)
+    rng = np.random.default_rng(1)
+    direction = rng.normal(size=shape[1]) / shape[1] ** 0.5
+    a, b = (np.float32(x + 50 + sink * rng.random((len(x), 1)) * direction) for x in (a, b))
+    dec = core_jax.fit_sheaf(a, b, k=16, m=4)
+    values, vectors = reference(a, b, 16)
+    np.testing.assert_allclose(dec.eigenvalues, values, rtol=1e-3)
+    assert max(sine(dec.h0, vectors[:, :4]), sine(dec.h1, vectors[:, -4:])) < 1e-3
+    np.testing.assert_allclose(dec.h0.T @ dec.h0, np.eye(4), atol=2e-3)
+    np.testing.assert_allclose(dec.energy(a, b).mean(), values.sum(), rtol=1e-3)
+    assert dec.h0.dtype == np.float32 and not jax.config.jax_enable_x64
+
+
+@given(st.integers(0, 1000))
+def test_rotating_shifting_and_swapping_change_nothing(seed):
+    a, b = paired(200, 24, seed)
+    rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(24, 24)))[0]
+    dec = core_jax.fit_sheaf(a, b, k=24, m=4)
+    moved = core_jax.fit_sheaf(b[::-1] @ rotation + 3, a[::-1] @ rotation + 3, k=24, m=4)
+    np.testing.assert_allclose(moved.eigenvalues, dec.eigenvalues, rtol=5e-3)
+    assert sine(moved.h1, rotation.T @ np.asarray(dec.h1)) < 1e-2
+
+
+def test_a_shared_shift_is_h1_and_its_sign_is_fixed():
+    a, b = paired(200, 24)
+    shift = np.eye(24, dtype=np.float32)[5]
+    for sides in ((a + 20 * shift, b), (b, a + 20 * shift)):
+        assert core_jax.fit_sheaf(*sides, k=16, m=4).h1[5, 0] > 0.99
+
+
+def test_leading_axes_are_batched():
+    a, b = np.stack([paired(200, 24, seed) for seed in range(6)], 1).reshape(2, 2, 3, 200, 24)
+    batch, one = core_jax.fit_sheaf(a, b, 16, 4), core_jax.fit_sheaf(a[1, 2], b[1, 2], 16, 4)
+    np.testing.assert_allclose(batch.h0[1, 2], one.h0, atol=1e-3)
+    np.testing.assert_allclose(batch.embed(a)[1, 2], one.embed(a[1, 2]), atol=1e-2)
+    inside = jax.jit(lambda a, b: core_jax.fit_sheaf(a, b, 16, 4))(a[1, 2], b[1, 2])
+    np.testing.assert_allclose(inside.eigenvalues, one.eigenvalues, rtol=1e-4)
+
+
+def test_one_shape_compiles_once():
+    sets = [jax.device_put(tuple(paired(51, 23, seed))) for seed in range(3)]
+    with compilations() as events:
+        for a, b in sets:
+            core_jax.fit_sheaf(a, b, k=8, m=2)
+    assert len(events) == 1
+
+
+def test_every_product_asks_for_full_precision():
+    text = _fit.lower(tuple(paired(40, 200)), None, None, k=8, m=2, restriction="cca").as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("restriction", RESTRICTIONS)
+def test_each_map_recovers_a_planted_subspace(restriction):
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(24, 24)))[0]
+    noise = np.r_[[0.05] * 4, [1] * 16, [4] * 4]
+    a, b = (2 * rng.normal(size=(3000, 24)) + rng.normal(size=(2, 3000, 24)) * noise) @ rotation.T
+    dec = core_jax.fit_sheaf(a, b, 24, 4, restriction, key=KEY)
+    assert sine(dec.h0, rotation[:, :4]) < 0.1
+    assert sine(dec.h1, rotation[:, -4:]) < 0.3
+
+
+def test_cca_matches_statsmodels():
+    a, b = paired(3000, 6)
+    dec = core_jax.fit_sheaf(a, b, 6, 2, "cca")
+    theirs = CanCorr(b.astype(float), a.astype(float)).x_cancoef
+    ours = np.asarray(dec.axes) @ np.asarray(dec.transform)
+    cosines = np.abs((ours * theirs).sum(0)) / np.linalg.norm(theirs, axis=0)
+    np.testing.assert_allclose(cosines, 1, atol=1e-3)
+
+
+def test_contrastive_and_fisher_solve_their_eigenproblems():
+    a, b = paired(300, 6)
+    negatives = paired(100, 6, 1)[0]
+    within, total = (a - b).T @ (a - b) / 300, np.cov(np.r_[a, b].T, bias=True)
+    fisher = core_jax.fit_sheaf(a, b, 6, 2, "fisher")
+    np.testing.assert_allclose(fisher.eigenvalues, scipy.linalg.eigvalsh(within, total), rtol=2e-3)
+    vectors = scipy.linalg.eigh(negatives.T @ negatives, within)[1]
+    vectors /= np.linalg.norm(vectors, axis=0)
+    dec = core_jax.fit_sheaf(a, b, 6, 2, "contrastive", negatives=negatives)
+    expected = np.linalg.eigvalsh(vectors.T @ within @ vectors)
+    np.testing.assert_allclose(dec.eigenvalues, expected, rtol=5e-3)
+
+
+def test_group_sums_equal_the_listed_edges():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(0, 12, 50)
+    z = np.asarray(principal_axes(paired(50, 6)[0], 6).scores)
+    pairs = np.array(list(combinations(range(50), 2)))
+    joined = groups[pairs[:, 0]] == groups[pairs[:, 1]]
+    (a, b), (c, d) = z[pairs[joined].T], z[pairs[~joined].T]
+    with jax.default_matmul_precision("highest"):
+        moments = jax.jit(group_moments)(z, groups)
+    both = np.cov(np.c_[a, b].T, bias=True)
+    expected = [(a - b).T @ (a - b) / len(a), (c - d).T @ (c - d) / len(c)]
+    for got, want in zip(
+        moments[1:], [*expected, both[:6, :6], both[6:, 6:], both[:6, 6:]], strict=True
+    ):
+        np.testing.assert_allclose(got, want, atol=0.03)
+
+
+def test_groups_of_two_are_pairs():
+    a, b = paired(200, 24)
+    grouped = core_jax.fit_groups(np.r_[a, b], np.tile(np.arange(200) * 7, 2), 16, 4, "cca")
+    pairs = core_jax.fit_sheaf(a, b, 16, 4, "cca")
+    np.testing.assert_allclose(grouped.eigenvalues, pairs.eigenvalues, rtol=1e-2)
+
+
+def test_the_learned_map_is_batched_and_its_h0_is_its_readout():
+    a, b = np.stack([paired(100, 12)] * 2, 1)
+    dec = core_jax.fit_sheaf(a, b, 12, 3, "learned", key=KEY)
+    assert dec.h0.shape == (2, 12, 3) and (dec.rank == 12).all()
+    readout = np.asarray(dec.axes[0]) @ np.asarray(dec.transform[0, :, :3])
+    assert sine(dec.h0[0], readout) < 1e-2
+
+
+@pytest.mark.parametrize("restriction", ["pca", "cca", "contrastive", "fisher"])
+def test_singular_data_shows_in_the_rank(restriction):
+    a, b = (np.tile(x[:8], (25, 1)) for x in paired(200, 24))
+    assert core_jax.fit_sheaf(a, b, 16, 4, restriction).rank <= 8
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 25}, "allow k up to 24"),
+        ({"k": 8, "m": 5}, "overlap"),
+        ({"restriction": "svd"}, "Unknown restriction"),
+        ({"k": 16, "m": 4, "restriction": "learned"}, "pass key"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        core_jax.fit_sheaf(*paired(200, 24), **options)

@@ -1,0 +1,74 @@
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import tiny_model
+
+import frontend_torch as ft
+
+TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens."]
+
+
+@pytest.fixture(scope="module")
+def folder(tokenizer, tmp_path_factory):
+    """Wide enough for bitsandbytes' blocks of 64."""
+    path = tmp_path_factory.mktemp("wide")
+    options = {"hidden_size": 128, "intermediate_size": 256, "initializer_range": 0.05}
+    tiny_model("llama", tokenizer, **options).hf.save_pretrained(path)
+    tokenizer.save_pretrained(path)
+    return path
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "options",
+    [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"quantize": "nf4"}, {"quantize": "int8"}],
+)
+def test_low_precision_models_are_read_edited_and_steered(folder, device, options):
+    exact, model = (ft.load_model(folder, device_map=device, **o) for o in ({}, options))
+    assert model.quantization == options.get("quantize")
+    assert model.fingerprint == pytest.approx(exact.fingerprint, rel=0.01, abs=1e-6)
+    rows, nothing = ft.tokenize(model, TEXTS), ft.Edits.nothing(128)
+    ours, truth = (ft.capture_pooled(m, rows, [2])[2].vectors for m in (model, exact))
+    assert ours.dtype == torch.float32 and 0 < (ours - truth).norm() < 0.35 * truth.norm()
+    edits = ft.Edits.join([nothing, ft.Edits.shifts(torch.ones(1, 1, 128))])
+    effects = ft.edit_effects(model, ft.capture_streams(model, rows, [2])[2], edits)
+    assert effects[:, 0].max() < 1e-6 and effects[:, 1].min() > 1e-3
+    ids = torch.tensor(rows[:1], device=model.device)
+    with torch.no_grad():
+        plain = model.hf(ids).logits
+        with ft.steer(model, nothing, ft.Site(2)):
+            assert torch.equal(model.hf(ids).logits, plain)
+    unsteered, steered = ft.generate(model, rows, edits, ft.Site(2), ft.Decoding(4))
+    assert unsteered != steered
+
+
+@pytest.mark.gpu
+def test_a_model_split_over_devices_gives_the_same_effects(folder):
+    places = {"model.embed_tokens": 0, "model.rotary_emb": 0, "model.norm": 0, "lm_head": 0}
+    places |= {f"model.layers.{i}": "cpu" if i % 2 else 0 for i in range(4)}
+    edits, found = ft.Edits.shifts(torch.ones(1, 1, 128)), []
+    for device_map in ("cpu", places):
+        model = ft.load_model(folder, device_map=device_map)
+        stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
+        found.append(ft.edit_effects(model, stream, edits).cpu())
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
+
+
+def test_remote_code_is_never_run(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
+    (copy / "config.json").write_text(json.dumps(config))
+    (copy / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(ValueError, match="remote code"):
+        ft.load_model(copy)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_filled_in_at_random(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    config = json.loads((copy / "config.json").read_text()) | {"num_hidden_layers": 5}
+    (copy / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="would be random"):
+        ft.load_model(copy, device_map="cpu")

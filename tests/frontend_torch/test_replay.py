@@ -1,0 +1,87 @@
+import pytest
+import torch
+from helpers import FAMILIES, tiny_model
+
+import frontend_torch as ft
+from frontend_torch.hooks import at_layer
+
+TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens.", "Yes"]
+
+
+def some_edits():
+    torch.manual_seed(0)
+    read, write = torch.linalg.qr(torch.randn(2, 3, 32, 4)).Q
+    return read, write, torch.randn(32)
+
+
+def full_pass(model, row, layer, read=None, write=None, center=None):
+    def edit(h):
+        return (
+            h
+            if read is None
+            else torch.cat([h[:, :1], (h - (h - center) @ read @ write.T)[:, 1:]], 1)
+        )
+
+    with torch.no_grad(), at_layer(model, layer, edit):
+        return model.hf(torch.tensor([row])).logits[0]
+
+
+def divergence(clean, edited):
+    return (clean.softmax(-1) * (clean.log_softmax(-1) - edited.log_softmax(-1))).sum(-1)
+
+
+EFFECTS = {
+    "kl": lambda clean, edited: divergence(clean, edited)[-1],
+    "mean_kl": lambda clean, edited: divergence(clean, edited)[1:].mean(),
+    "l2": lambda clean, edited: (clean - edited)[-1].norm(),
+}
+
+
+def assert_equals_full_passes(model, layer, effect):
+    rows, (read, write, center) = ft.tokenize(model, TEXTS), some_edits()
+    stream = ft.capture_streams(model, rows, [layer])[layer]
+    ours = ft.edit_effects(model, stream, ft.Edits.ablations(read, write, center), effect=effect)
+    expected = [
+        [
+            EFFECTS[effect](
+                full_pass(model, row, layer), full_pass(model, row, layer, u, q, center)
+            )
+            for u, q in zip(read, write, strict=True)
+        ]
+        for row in rows
+    ]
+    torch.testing.assert_close(ours, torch.tensor(expected), rtol=2e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_replay_equals_hooked_full_passes(tiny, family):
+    assert_equals_full_passes(tiny(family), 2, "kl")
+
+
+@pytest.mark.parametrize("layer", [0, 3, 4])
+@pytest.mark.parametrize("effect", EFFECTS)
+@pytest.mark.parametrize("budget", [10, 1000])
+def test_every_layer_effect_and_batch_size(tiny, layer, effect, budget):
+    assert_equals_full_passes(
+        ft.Model(tiny().hf, tiny().tokenizer, token_budget=budget), layer, effect
+    )
+
+
+def test_lower_blocks_do_not_run_again(tiny):
+    model, calls = tiny(), []
+    stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
+    edits = ft.Edits.ablations(*some_edits())
+    ft.edit_effects(model, stream, edits)
+    with model.blocks[1].attn.register_forward_hook(lambda *_: calls.append(1)):
+        ft.edit_effects(model, stream, edits)
+    assert not calls
+
+
+def test_blocks_that_share_hidden_state_are_refused(tokenizer):
+    model, shared = tiny_model("llama", tokenizer), {}
+    model.hf.register_forward_pre_hook(lambda *_: shared.clear())
+    model.blocks[0].mlp.register_forward_hook(lambda m, args, out: shared.update(early=out))
+    model.blocks[2].register_forward_hook(lambda m, args, out: out + shared.get("early", 0))
+    stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
+    with pytest.raises(ValueError, match="does not match its own forward pass"):
+        ft.edit_effects(model, stream, ft.Edits.nothing(32))

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import run_cli
+
+import sheaflens as sl
+
+
+def write_pairs(path, pairs):
+    path.write_text("\n".join(map("\t".join, [("sentence1", "sentence2"), *pairs])), "utf-8")
+    return path
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    return write_pairs(tmp_path / "pairs.tsv", sl.read_pairs()[:60])
+
+
+@pytest.mark.parametrize(
+    ("command", "figure"),
+    [
+        ("analyze --controls 4", "influence.h1.random"),
+        (
+            "influence --layers 1,3 --effect l2 --target h1 --controls 4",
+            "influence.layer3.h1.random",
+        ),
+        ("retrieve --restriction cca", "retrieval.h0.hard"),
+        ("steer --n-prompts 20 --max-new-tokens 4 --temperature 1", "steering.caa.perplexity"),
+        ("steer --prompt Hello --kl 0.1 --max-new-tokens 4", "steering.caa.alpha"),
+    ],
+)
+def test_each_command_writes_its_result(model_folder, pairs, tmp_path, capsys, command, figure):
+    out = tmp_path / "out"
+    assert run_cli(*command.split(), model_folder, "--pairs", pairs, "--k", 16, "--out", out) == 0
+    result = json.loads((out / "result.json").read_text("utf-8"))
+    assert result["summary"][figure]["value"] > 0
+    assert result["provenance"]["data"]["pairs"]["rows_used"] == 60
+    assert (out / "report.html").stat().st_size and "report.html" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "extra_pair", "message"),
+    [
+        ("--pairs missing.csv", None, "missing.csv"),
+        ("--layer 9", None, "Layer 9 is out of range"),
+        ("--k 50", None, "too few for k = 50"),
+        ("--fit 59", None, "from 16 to 56"),
+        ("--restriction svd", None, "Unknown restriction"),
+        ("", ("", "Text."), "empty"),
+        ("", ("word " * 300, "Text."), "reads at most 160"),
+        ("--out .", None, "already holds files"),
+    ],
+)
+def test_bad_input_is_one_line(model_folder, tmp_path, monkeypatch, options, extra_pair, message):
+    monkeypatch.chdir(tmp_path)
+    path = write_pairs(tmp_path / "p.tsv", [*sl.read_pairs()[:59], extra_pair or ("a b", "b a")])
+    error = run_cli("analyze", model_folder, "--pairs", path, *options.split())
+    assert error.startswith("error: ") and message in error and "\n" not in error
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_few_pairs_are_refused_before_the_model_is_looked_for(tmp_path):
+    few = write_pairs(tmp_path / "few.tsv", sl.read_pairs()[:10])
+    assert "at least 20 pairs" in run_cli("analyze", tmp_path / "nothing", "--pairs", few)
+    assert "Cannot load the model" in run_cli("analyze", tmp_path / "nothing")
+
+
+def test_help_loads_neither_framework():
+    code = "import sys, sheaflens.cli; print({'torch', 'jax', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

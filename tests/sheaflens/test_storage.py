@@ -1,0 +1,160 @@
+import json
+import shutil
+import subprocess
+
+import gguf
+import jax
+import numpy as np
+import pytest
+import torch
+from helpers import tiny_model
+from safetensors.numpy import save_file
+
+import core_jax
+import sheaflens as sl
+
+STYLES = sl.read_styles()
+LLAMA_CPP = shutil.which("llama-completion")
+
+
+def make_vector(model, layer=2, alpha=-0.4, protocol="default"):
+    dec = sl.decompose(model, sl.read_pairs()[:48], layer, k=16, protocol=protocol)
+    return sl.steering_vector(
+        model, dec, target=STYLES.target, source=STYLES.source_texts, alpha=alpha
+    )
+
+
+@pytest.fixture(scope="module")
+def vector(tiny):
+    return make_vector(tiny("llama"))
+
+
+@pytest.mark.parametrize("kind", ["whitened", "learned", "bare"])
+def test_a_decomposition_comes_back_whole(tiny, tmp_path, kind):
+    dec = sl.decompose(tiny(), sl.read_pairs()[:48], k=16, restriction=kind.replace("bare", "pca"))
+    dec = dec.core if kind == "bare" else dec
+    sl.save(dec, tmp_path / "dec")
+    loaded = sl.load(tmp_path / "dec")
+    assert isinstance(loaded, core_jax.Decomposition)
+    assert jax.tree.structure(loaded) == jax.tree.structure(dec)
+    jax.tree.map(np.testing.assert_array_equal, loaded, dec)
+
+
+@pytest.mark.parametrize("name", ["v", "v.gguf", "v.safetensors"])
+def test_a_vector_comes_back_and_is_never_overwritten(vector, tmp_path, name):
+    sl.save(vector, tmp_path / name)
+    with pytest.raises(sl.InputError, match="already"):
+        sl.save(vector.with_alpha(1), tmp_path / name)
+    loaded = sl.load(tmp_path / name)
+    assert (loaded.origin, loaded.method, loaded.alpha) == (vector.origin, "h0_removed", -0.4)
+    np.testing.assert_allclose(loaded.vector, vector.vector, rtol=1e-5)
+    assert list(tmp_path.iterdir()) == [tmp_path / name]
+    with pytest.raises(sl.InputError, match="layer 2"):
+        sl.load(tmp_path / name, layer=3)
+
+
+@pytest.mark.parametrize("name", ["v", "v.gguf", "v.safetensors"])
+def test_a_truncated_file_is_named(vector, tmp_path, name):
+    sl.save(vector, tmp_path / name)
+    for path in [tmp_path / name, *(tmp_path / name).glob("arrays/**/d/*")]:
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(sl.InputError, match="damaged"):
+        sl.load(tmp_path / name)
+
+
+def test_a_newer_format_is_refused(vector, tmp_path):
+    sl.save(vector, tmp_path / "v")
+    manifest = tmp_path / "v" / "sheaflens.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(sl.InputError, match="upgrade sheaflens"):
+        sl.load(tmp_path / "v")
+
+
+def test_another_tools_vectors_are_imported(tiny, tmp_path):
+    path, ones = tmp_path / "theirs.safetensors", np.ones(32, np.float32)
+    save_file(
+        {
+            "direction.1": ones,
+            "direction.2": 2 * ones,
+            "direction.9": ones,
+            "direction.3": 0 * ones,
+        },
+        path,
+    )
+    with pytest.raises(sl.InputError, match="layer 2, 3, 4, 10: choose one"):
+        sl.load(path)
+    np.testing.assert_allclose(sl.load(path, layer=3).vector, 2 * ones, rtol=1e-6)
+    with pytest.raises(sl.InputError, match="zero"):
+        sl.load(path, layer=4)
+    with pytest.raises(ValueError, match="Layer 10 is out of range"):
+        sl.generate(tiny(), ["Hi"], sl.load(path, layer=10))
+
+
+def test_llama_cpp_cannot_take_the_first_block(tiny, tmp_path):
+    with pytest.raises(sl.InputError, match="layer 2 or above"):
+        sl.save(make_vector(tiny("llama"), layer=1), tmp_path / "v.gguf")
+    assert not any(tmp_path.iterdir())
+
+
+def write_llama(model, path):
+    """The model as GGUF, with its byte-level BPE tokenizer."""
+    config = model.config
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    bpe = json.loads(model.tokenizer.backend_tokenizer.to_str())["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    writer.add_token_merges([" ".join(merge) for merge in bpe["merges"]])
+    writer.add_bos_token_id(0)
+    writer.add_eos_token_id(1)
+    writer.add_add_bos_token(False)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.hf.state_dict().items():
+        if "q_proj" in name or "k_proj" in name:
+            # llama.cpp rotates neighbouring coordinates; Hugging Face pairs a head's two halves.
+            weight = (
+                weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+            )
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.mark.skipif(not LLAMA_CPP, reason="needs llama.cpp's llama-completion on PATH")
+@pytest.mark.parametrize("layer", [2, 3, 4])
+def test_llama_cpp_steers_as_our_hook_does(tokenizer, tmp_path, layer):
+    model, prompt = tiny_model("llama", tokenizer), "The capital of France is"
+    with torch.no_grad():  # only whole characters, which both programs print alike
+        for token in range(len(tokenizer)):
+            if token < 2 or not tokenizer.decode([token]).strip().encode().isalpha():
+                model.hf.lm_head.weight[token] = 0
+    vector = make_vector(model, layer, 0.5, "paper")
+    write_llama(model, tmp_path / "model.gguf")
+    sl.save(vector, tmp_path / "vector.gguf")
+    command = [LLAMA_CPP, "-m", tmp_path / "model.gguf", "-p", prompt, "-n", "12", "--temp", "0"]
+    command += ["-no-cnv", "--no-display-prompt", "--offline", "-t", "1"]
+    command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+
+    def theirs(*extra):
+        done = subprocess.run(
+            [*command, *extra], capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    plain, steered = (
+        sl.generate(model, [prompt], v, 12, protocol="paper")[0] for v in (None, vector)
+    )
+    assert plain != steered
+    assert theirs() == plain.strip()
+    assert theirs("--control-vector", tmp_path / "vector.gguf") == steered.strip()
