@@ -1,4 +1,5 @@
 from .capture import activations as activations
+from .comparison import Comparison as Comparison
 from .data import read_facts as read_facts
 from .data import read_pairs as read_pairs
 from .data import read_prompts as read_prompts
@@ -19,6 +20,11 @@ from .storage import save as save
 from .studies.analyze import analyze as analyze
 from .studies.influence import influence as influence
 from .studies.influence import influence_study as influence_study
+from .studies.lens import lens as lens
+from .studies.retrieve import retrieve as retrieve
+from .studies.steer import quick_look as quick_look
+from .studies.steer import steering_study as steering_study
+from .studies.topology import topology as topology
 from .vectors import Ablation as Ablation
 from .vectors import SteeringVector as SteeringVector
 from .vectors import steering_vector as steering_vector

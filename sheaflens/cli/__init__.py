@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sheaflens.cli import analyze, influence
+from sheaflens.cli import analyze, influence, lens, retrieve, steer, topology
 from sheaflens.cli.options import with_groups
 
 app = typer.Typer(
@@ -14,8 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (analyze.analyze, influence.influence):
-    app.command()(with_groups(command))
+for module in (analyze, influence, retrieve, steer, lens, topology):
+    app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
 def main() -> None:

@@ -11,6 +11,8 @@ TOPICS = {
     "influence": ("influence",),
     "retrieve": ("retrieval",),
     "steer": ("steering", "continuations"),
+    "lens": ("lens",),
+    "topology": ("topology",),
 }
 
 
