@@ -153,8 +153,8 @@ def _between(bases: Bases) -> Float[Array, "pairs rank"]:
 def _refit(x: Points, members: Members, rank: int) -> Bases:
     """Each class's top axes by subspace iteration, so that many refits are two large products.
 
-    It fails to converge only where eigenvalues nearly tie and the subspace is ill defined. The random
-    start then leaves angles too large, which widens nulls and intervals.
+    It fails to converge only where eigenvalues nearly tie, so that the subspace is ill defined.
+    The random start then leaves angles too large, which widens nulls and intervals.
     """
 
     def step(state: tuple[Bases, Array, int]) -> tuple[Bases, Array, int]:

@@ -91,7 +91,7 @@ def m10(
     keys, scores = jax.random.split(key, 3), edges.consistency(a, b)
     found = edges.coherence(a[:count], b[:count], key=keys[0])
     # Draws from non-edges alone ignore that their own mean is uncertain, and so reject too often.
-    # Draws from all forward pairs are an exact test.
+    # Draws from all forward pairs allow for that.
     graphs = math.comb(len(scores), count)
     nulls = [
         Null("mean", "shuffled_prompts", found.shuffled_prompts),

@@ -149,7 +149,7 @@ PATTERNS: list[tuple[dict[str, str], str, str]] = [
     ),
     (
         {"c10": "fail", "m10": "fail"},
-        "Neither sensitivity nor agreement along edges singles this circuit out for this label.",
+        "Neither curvature nor agreement along edges lends the claim support.",
         "Whether the circuit is wrong: it may work through a feature other than the label.",
     ),
     (

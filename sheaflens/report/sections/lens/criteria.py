@@ -43,7 +43,8 @@ def _curvature(result: Result, found: Found) -> Section:
         f"{shown(result['c10.eccentricity'])} (the median and the middle 95%).",
         "The Fisher matrix says how far the next-token distribution moves when the sites' writes "
         "do. R² regresses the label on the writes along its top three axes. Anisotropy is the "
-        "curvature along the top axis over the mean of all axes, which is 1 for a sphere.",
+        "curvature along the top axis over the mean of all axes, which is 1 for a sphere. If "
+        "random circuits are as anisotropic, that shape comes from the layers, not the circuit.",
         [plots.spectrum(found)],
         [Table(["axis", "eigenvalue", "R² alone", "sites that hold most of it"], rows)],
     )
@@ -78,7 +79,7 @@ def _angles(result: Result, found: Found) -> Section:
         f"A prompt lies {shown(result['c11.spread'])}° from its class's subspace."
         + deviation * (len(found["pairs"]) > 1)
         + cut,
-        f"A class's subspace is its top {result.settings['rank']} uncentred direction(s). Split "
+        f"A class's subspace has rank {result.settings['rank']} and is not centred. Split "
         "halves show the angle that sampling alone gives. Uniform subspaces are nearly orthogonal "
         "in many dimensions, so they are shown but decide nothing.",
         [plots.angles(found)],

@@ -27,7 +27,7 @@ FIGURES = {
     "c13.worst": "worst generator",
     "c13.group": "group RMS error",
 }
-NULLS = {"non_edges": "graphs of non-edges", "compared_circuits": "random circuits, second model"}
+NULLS = {"non_edges": "graphs of non-edges", "compared_circuits": "second model's random circuits"}
 
 
 def figure_name(code: str, figure: str) -> str:

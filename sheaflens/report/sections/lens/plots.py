@@ -9,6 +9,7 @@ from sheaflens.report.sections.lens.names import figure_name, null_name, site_na
 from sheaflens.result import Result
 
 Found = dict[str, Any]
+Point = tuple[float, float]
 
 MOST_PAIRS = 15
 
@@ -53,24 +54,9 @@ def spectrum(found: Found) -> Plot:
 
 
 def graph(result: Result, found: Found) -> Plot:
-    """Roles stand in columns, so that edges run from left to right."""
     sites, edges = (result.details["circuit"][part] for part in ("sites", "edges"))
-    roles = defaultdict(list)
-    for i in sorted(range(len(sites)), key=lambda i: sites[i]["layer"]):
-        roles[sites[i]["role"]].append(i)
-    depth = dict.fromkeys(roles, 0)
-    for a, b in sorted(edges, key=lambda edge: sites[edge[0]]["layer"]):
-        sender, receiver = sites[a]["role"], sites[b]["role"]
-        depth[receiver] = max(depth[receiver], depth[sender] + (sender != receiver))
-    columns = [[role for role in roles if depth[role] == d] for d in sorted(set(depth.values()))]
-    place, titles, tallest = {}, {}, 0
-    for x, column in enumerate(columns):
-        height = sum(len(roles[role]) + 1 for role in column)
-        y, tallest = height / 2, max(tallest, height)
-        for role in column:
-            titles[role] = (x, y)
-            place.update({i: (x, y - row) for row, i in enumerate(roles[role], 1)})
-            y -= len(roles[role]) + 1
+    place, titles = _layout(sites, edges)
+    last, tallest = max(x for x, _ in place.values()), 2 * max(y for _, y in titles.values())
 
     def draw(canvas: Any) -> None:
         from matplotlib.collections import LineCollection
@@ -93,7 +79,7 @@ def graph(result: Result, found: Found) -> Plot:
             axes.text(
                 *at, _short(role), ha="center", va="center", weight="bold", fontsize=8.5, bbox=clear
             )
-        axes.set(xlim=(-0.4, len(columns) - 0.6), ylim=(-tallest / 2, tallest / 2 + 1))
+        axes.set(xlim=(-0.4, last + 0.4), ylim=(-tallest / 2, tallest / 2 + 1))
         axes.axis("off")
 
     return Plot(
@@ -134,6 +120,29 @@ def angles(found: Found) -> Plot:
         canvas.legend(loc="outside upper right", ncols=3)
 
     return Plot(draw, "Principal angles between each pair of classes", 1.1 + 0.25 * len(pairs))
+
+
+def _layout(
+    sites: list[Found], edges: list[list[int]]
+) -> tuple[dict[int, Point], dict[str, Point]]:
+    """Where sites and the names of roles go. A role stands just left of the first that it feeds."""
+    roles = defaultdict(list)
+    for i in sorted(range(len(sites)), key=lambda i: sites[i]["layer"]):
+        roles[sites[i]["role"]].append(i)
+    depth = dict.fromkeys(roles, 0)
+    for a, b in sorted(edges, key=lambda edge: -sites[edge[1]]["layer"]):
+        sender, receiver = sites[a]["role"], sites[b]["role"]
+        depth[sender] = min(depth[sender], depth[receiver] - (sender != receiver))
+    place: dict[int, Point] = {}
+    titles: dict[str, Point] = {}
+    for x, level in enumerate(sorted(set(depth.values()))):
+        column = [role for role in roles if depth[role] == level]
+        y = sum(len(roles[role]) + 1 for role in column) / 2
+        for role in column:
+            titles[role] = (x, y)
+            place.update({i: (x, y - row) for row, i in enumerate(roles[role], 1)})
+            y -= len(roles[role]) + 1
+    return place, titles
 
 
 def _short(text: str) -> str:

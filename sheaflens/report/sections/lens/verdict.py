@@ -1,7 +1,6 @@
 """The outcomes, what they support, what was skipped, and whether the model does the task."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from sheaflens.report.section import Section, Table, number, percent, shown, side_of
 from sheaflens.report.sections.lens.names import CRITERIA, figure_name, null_name
@@ -26,7 +25,6 @@ def sections(result: Result) -> Iterator[Section]:
     counts = " ".join(
         f"{o.capitalize()}: {', '.join(codes)}." for o, codes in groups.items() if codes
     )
-    header = ["criterion", "figure", "value", "published threshold", "null (median, p)"]
     yield Section(
         "Verdict",
         f"The circuit {settings['circuit']}, on {settings['prompts']} prompts of "
@@ -34,7 +32,7 @@ def sections(result: Result) -> Iterator[Section]:
         "A criterion passes only if the whole interval meets each published threshold and the "
         "value beats each null at p ≤ 0.05. Noise meets several of the thresholds, so neither "
         "half is enough. Whatever is fitted is scored on the other half of the prompts.",
-        tables=[Table(header, [row for code in found for row in _rows(result, code)])],
+        tables=[_thresholds(result), _nulls(result)],
     )
     yield from _performance(result)
     yield _patterns(result)
@@ -57,35 +55,47 @@ def explained(result: Result, code: str) -> str:
     clauses = clauses or ["meets its thresholds"]
     gating = [null for null in found["nulls"] if null["gates"]]
     for state, verb in (("missed", "does not beat"), ("open", "has too few")):
-        if names := list(dict.fromkeys(null_name(n) for n in gating if n["state"] == state)):
-            clauses.append(f"{verb} {' or '.join(names)}")
+        failed = [n for n in gating if n["state"] == state]
+        if names := [f"{null_name(n)} on {figure_name(code, n['figure'])}" for n in failed]:
+            clauses.append(f"{verb} {', or '.join(names)}")
     if all(null["state"] == "met" for null in gating):
         clauses.append("beats every null")
     return f"{found['outcome'].capitalize()}: it {'; it '.join(clauses)}. {found['reason']}".strip()
 
 
-def _rows(result: Result, code: str) -> Iterator[list[str]]:
-    found = result.details["criteria"][code]
-    label = f"{CRITERIA[code]}: {found['outcome']}"
-    nulls = [null for null in found["nulls"] if null["gates"]]
-    if not nulls:
-        yield [label, "", "", "", ""]
-    for name in dict.fromkeys(test["figure"] for test in (*found["thresholds"], *nulls)):
-        bounds = [
-            f"{t['relation']} {t['bound']:g}: {THRESHOLD[t['state']]}"
-            for t in found["thresholds"]
-            if t["figure"] == name
+def _thresholds(result: Result) -> Table:
+    rows = []
+    for code, found in result.details["criteria"].items():
+        cells = [
+            [
+                figure_name(code, test["figure"]),
+                shown(result[f"{code}.{test['figure']}"]),
+                f"{test['relation']} {test['bound']:g}: {THRESHOLD[test['state']]}",
+            ]
+            for test in found["thresholds"]
         ]
-        cells = [figure_name(code, name), shown(result[f"{code}.{name}"]), "".join(bounds)]
-        for text in [_null(result, code, null) for null in nulls if null["figure"] == name] or [""]:
-            yield [label, *cells, text]
-            label, cells = "", ["", "", ""]
+        for i, row in enumerate(cells or [["", "", ""]]):
+            rows.append([*(["", ""] if i else [CRITERIA[code], found["outcome"]]), *row])
+    return Table(["criterion", "outcome", "figure", "value", "published threshold"], rows)
 
 
-def _null(result: Result, code: str, null: dict[str, Any]) -> str:
-    p = result[f"{code}.{null['figure']}.p_{null['against']}"].value
-    figures = number(null["median"]) + ("" if p is None else f", {p:.2g}")
-    return f"{null_name(null)} ({figures}): {NULL[null['state']]}"
+def _nulls(result: Result) -> Table:
+    rows = []
+    for code, found in result.details["criteria"].items():
+        for i, null in enumerate(null for null in found["nulls"] if null["gates"]):
+            name = f"{code}.{null['figure']}"
+            p = result[f"{name}.p_{null['against']}"].value
+            rows.append(
+                [
+                    "" if i else code.upper(),
+                    figure_name(code, null["figure"]),
+                    number(result[name].value),
+                    null_name(null),
+                    number(null["median"]),
+                    NULL[null["state"]] + ("" if p is None else f", p = {p:.2g}"),
+                ]
+            )
+    return Table(["", "figure", "value", "null", "its median", "result"], rows)
 
 
 def _performance(result: Result) -> Iterator[Section]:
