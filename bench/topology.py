@@ -63,7 +63,10 @@ def scipy_solvers(matrix, which, norm, planar, thorough):
         inverse = LinearOperator(matrix.shape, factors.solve, dtype=np.float32)
         return eigsh(blocks, COUNT, sigma=0, OPinv=inverse, tol=TOLERANCE, v0=start[:, 0])
 
-    solvers = {f"eigsh, ncv {n}": partial(arpack, n) for n in ((41, 60, 90) if thorough else (60,))}
+    fastest = () if planar else (60,) if which == "smallest" else (41,)  # as --thorough shows
+    solvers = {
+        f"eigsh, ncv {n}": partial(arpack, n) for n in ((41, 60, 90) if thorough else fastest)
+    }
     if thorough:
         solvers["lobpcg"] = block_solver
     if planar:  # elsewhere the factors fill in toward a dense matrix

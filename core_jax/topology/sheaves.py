@@ -162,7 +162,7 @@ def _defects(
     leaving, arriving = lower[base.sides, start], lower[base.sides, 1 - start]
     routes = ((upper, leaving), (np.roll(upper, 1, axis=1), np.roll(arriving, 1, axis=1)))
     error = np.linalg.matrix_norm(np.add(*(a @ b for a, b in routes)))
-    size = np.add(*(np.linalg.matrix_norm(a) * np.linalg.matrix_norm(b) for a, b in routes))
+    size = np.sum([np.linalg.matrix_norm(a) * np.linalg.matrix_norm(b) for a, b in routes], axis=0)
     return (error / np.where(size > 0, size, 1)).max(1)
 
 

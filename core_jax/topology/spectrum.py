@@ -99,7 +99,8 @@ def _dense(matrix: Float[np.ndarray, "n n"], count: int, tolerance: float) -> Ei
     norm, values, rows = float(np.abs(values).max()), values[:count], vectors.T[:count]
     residuals = np.linalg.norm(rows @ matrix - values[:, None] * rows, axis=1)
     converged = bool(residuals.max() <= tolerance * norm)
-    return Eigenpairs(*map(jax.device_put, (values, rows, residuals)), norm, converged, count)
+    arrays: tuple[Array, Array, Array] = jax.device_put((values, rows, residuals))
+    return Eigenpairs(*arrays, norm, converged, count)
 
 
 @kernel("copies", "count", "nodes")
@@ -122,7 +123,7 @@ def _strips(sheaf: Sheaf, sign: int) -> _Strips:
     order = rows.argsort(kind="stable").reshape(-1, STRIP)
     sources = np.minimum(order, len(columns)).astype(np.int32)
     indices = jax.device_put((np.append(columns, np.int32(0))[sources], rows[order[:, 0]]))
-    return _Strips(_blocks(sheaf.d0, sources, sign), *indices)
+    return _Strips(_blocks(sheaf.d0, jax.device_put(sources), sign), *indices)
 
 
 @kernel()

@@ -47,6 +47,16 @@ def loop_holonomy(clouds: Float[Array, "n stops k"]) -> Float[Array, ""]:
     return holonomy(procrustes(stops, jnp.roll(stops, -1, axis=0)))
 
 
+@kernel()
+def weakest_link(clouds: Float[Array, "n stops k"]) -> Float[Array, ""]:
+    """The lowest canonical correlation between neighbouring stops of the loop.
+
+    Near 0, some direction has no counterpart at the next stop, so its transport is arbitrary.
+    """
+    bases = jnp.linalg.qr((clouds - clouds.mean(0)).swapaxes(0, 1))[0]
+    return jnp.linalg.svdvals(bases.mT @ jnp.roll(bases, -1, axis=0)).min()
+
+
 @kernel("draws")
 def shuffled_holonomy(
     clouds: Float[Array, "n stops k"], key: PRNGKeyArray, draws: int

@@ -12,7 +12,7 @@ import core_jax
 from core_jax.topology import nulls
 from core_jax.topology.matching import check_kernel
 from core_jax.topology.persistence import MOST_POINTS, persistence_of_each, rips_persistence
-from core_jax.topology.transport import loop_holonomy, shuffled_holonomy
+from core_jax.topology.transport import loop_holonomy, shuffled_holonomy, weakest_link
 from frontend_torch import Model, tokenize
 from frontend_torch.progress import progress
 from sheaflens.capture import capture
@@ -56,7 +56,7 @@ def topology(
     depth = model.n_layers
     usual = [*(depth * quarter // 4 for quarter in range(4)), depth - 1]
     asked = range(depth + 1) if layers == "all" else layers or usual
-    chosen = sorted({model.layer(layer) for layer in asked})  # type: ignore[arg-type]
+    chosen = sorted({model.layer(layer) for layer in asked})
     kernel_layer, n = model.layer(settings.layer), min(KERNEL_PAIRS, len(pairs) // 3)
     a, b = sides(settings.ordered(pairs)[: 3 * n])
     tokenize(model, [*texts, *a, *b], add_bos=get_protocol(settings.protocol).add_bos)
@@ -155,7 +155,7 @@ def _measure_holes(
             ratio = nulls.ratio_to_null(seen.total, [draw.total for draw in null])
             findings.add(f"{name}.persistence.{family}", ratio, null=1)
         diagrams[layer] = {"seen": seen.bars, "matched": matched[0].bars}
-        nonzero += np.count_nonzero(seen.betti)
+        nonzero += int(np.count_nonzero(seen.betti))
     findings.add("topology.grid.nonzero", nonzero, null=len(clouds) * (chance > 0).mean(0).sum())
 
 
@@ -174,7 +174,9 @@ def _measure_loops(findings: Findings, clouds: Clouds, draws: int, key: PRNGKeyA
             loop_holonomy, stops, key=resamples, n_resamples=RESAMPLES, method="percentile"
         )
         chance = float(shuffled_holonomy(stops, shuffles, draws).mean())
-        findings.add(f"topology.holonomy.{'_'.join(map(str, loop))}", interval, null=chance)
+        name = f"topology.holonomy.{'_'.join(map(str, loop))}"
+        findings.add(name, interval, null=chance)
+        findings.add(f"{name}.weakest_link", weakest_link(stops))
 
 
 def _measure_kernel(

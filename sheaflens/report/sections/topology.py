@@ -58,7 +58,7 @@ def _persistence(result: Result) -> Section:
         axes.locator_params(axis="x", integer=True)
         canvas.legend(loc="outside upper center", ncols=2)
 
-    height = 0.7 + 1.6 * -(-len(layers) // DIAGRAMS_IN_ROW)
+    height = 0.6 + 2 * -(-len(layers) // DIAGRAMS_IN_ROW)
     columns = [map(str, layers), *(map(shown, c) for c in (totals, *ratios.values()))]
     return Section(
         "Persistence of holes",
@@ -99,31 +99,28 @@ def _against(null: str, layers: Sequence[int], ratios: Sequence[Figure]) -> str:
 def _diagrams(canvas: Any, result: Result) -> None:
     diagrams = result.details["diagrams"]
     columns = min(len(diagrams), DIAGRAMS_IN_ROW)
-    panels = canvas.subplots(-(-len(diagrams) // columns), columns, squeeze=False).ravel()
-    ends = [end for pair in diagrams.values() for bars in pair.values() for b in bars for end in b]
-    span = (0.9 * min(ends, default=0), 1.05 * max(ends, default=1))
+    shape = (-(-len(diagrams) // columns), columns)
+    panels = canvas.subplots(*shape, sharex=True, sharey=True, squeeze=False).ravel()
     styles = {"matched": ("one matched Gaussian cloud", GREY), "seen": ("activations", BLUE)}
     for axes, (layer, pair) in zip(panels, diagrams.items(), strict=False):
-        axes.plot(span, span, color=GREY, linewidth=0.5)
         for name, (label, color) in styles.items():
-            births, deaths = ([bar[end] for bar in pair[name]] for end in (0, 1))
-            axes.scatter(births, deaths, s=7, color=color, alpha=0.7, linewidths=0, label=label)
-        axes.set(title=f"layer {layer}", xlim=span, ylim=span, xlabel="birth", aspect="equal")
+            births, lives = [bar[0] for bar in pair[name]], [b - a for a, b in pair[name]]
+            axes.scatter(births, lives, s=8, color=color, alpha=0.7, linewidths=0, label=label)
+        axes.set(title=f"layer {layer}", xlabel="birth")
     for axes in panels[len(diagrams) :]:
         axes.remove()
     for axes in panels[::columns]:
-        axes.set_ylabel("death")
+        axes.set_ylabel("death − birth")
     handles = panels[0].get_legend_handles_labels()
     canvas.legend(*handles, loc="outside upper center", ncols=2, markerscale=2)
 
 
 def _holonomy(result: Result) -> Section:
-    loops = {
-        " → ".join(map(str, (*loop, loop[0]))): result[
-            f"topology.holonomy.{'_'.join(map(str, loop))}"
-        ]
+    names = {
+        " → ".join(map(str, (*loop, loop[0]))): f"topology.holonomy.{'_'.join(map(str, loop))}"
         for loop in result.details["loops"]
     }
+    loops = {label: result[name] for label, name in names.items()}
     values = [figure.value or 0 for figure in loops.values()]
     chance = sum(figure.null or 0 for figure in loops.values()) / len(loops)
     low, high = number(min(values)), number(max(values))
@@ -134,17 +131,22 @@ def _holonomy(result: Result) -> Section:
         forest(axes, rows, chance)
         axes.set(xlabel="holonomy (dashed: sentences matched at random)", xlim=(0, None))
 
-    rows = [[name, shown(figure), number(figure.null)] for name, figure in loops.items()]
+    rows = [
+        [label, shown(figure), number(figure.null), shown(result[f"{names[label]}.weakest_link"])]
+        for label, figure in loops.items()
+    ]
     return Section(
         "Holonomy around loops of layers",
         f"Holonomy is {low if low == high else f'from {low} to {high}'}. Layers that are rotations "
         f"of each other would give 0, and unrelated layers about {number(chance)}.",
         "Each step is the orthogonal map that best carries one layer's points to the next's, and "
         "holonomy is ‖I − ∏R‖ around the loop. A loop that ends in a reflection gives 2 or more. "
-        "Intervals resample sentences. Sampling noise adds holonomy, so they lean high, and one "
-        "above 0 does not prove curvature.",
+        "The weakest link is the lowest canonical correlation on any step: when it is small, the "
+        "layers' top axes hold different things, and that alone can cause a reflection. Intervals "
+        "resample sentences on fixed axes. Sampling noise adds holonomy, so they lean high, and "
+        "one above 0 does not prove curvature.",
         [Plot(draw, "Holonomy of each loop with intervals", 0.9 + 0.32 * len(loops))],
-        [Table(["loop", "holonomy", "matched at random"], rows)],
+        [Table(["loop", "holonomy", "matched at random", "weakest link"], rows)],
     )
 
 

@@ -2,7 +2,7 @@ import gudhi
 import jax
 import numpy as np
 import pytest
-from scipy.linalg import orthogonal_procrustes
+from scipy.linalg import orthogonal_procrustes, subspace_angles
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
@@ -10,7 +10,7 @@ from core_jax import topology as tp
 from core_jax.topology import nulls
 from core_jax.topology.matching import check_kernel
 from core_jax.topology.persistence import persistence_of_each
-from core_jax.topology.transport import shuffled_holonomy
+from core_jax.topology.transport import shuffled_holonomy, weakest_link
 
 LEVELS = (5, 10, 20, 30, 50, 100)
 
@@ -72,7 +72,9 @@ def test_holonomy_matches_scipy_and_ignores_each_stops_basis():
     np.testing.assert_allclose(tp.procrustes(stops[0], stops[1]), steps[0].T, atol=1e-5)
     rotated = np.einsum("nsi,sij->nsj", clouds, ortho_group.rvs(4, 3, random_state=0))
     negated = clouds * np.where(np.eye(3, 4), -1, 1)
+    angle = max(subspace_angles(stops[i - 1], stops[i]).max() for i in range(3))
     for same in (clouds, rotated, negated):
+        assert float(weakest_link(same)) == pytest.approx(np.cos(angle), abs=1e-5)
         assert float(tp.loop_holonomy(same)) == pytest.approx(expected, abs=1e-5)
 
 
