@@ -1,6 +1,7 @@
 """Holes in the activations, holonomy around layers, and the Laplacian's kernel."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, forest
@@ -51,10 +52,13 @@ def _persistence(result: Result) -> Section:
 
     def draw_ratios(canvas: Any) -> None:
         axes = canvas.subplots()
+        # With few points an interval can be huge or unbounded: it then runs off the top.
+        top = 1.5 * max(1, *(f.value or 0 for figures in ratios.values() for f in figures))
         for (family, figures), color in zip(ratios.items(), (ORANGE, GREEN), strict=True):
-            curve(axes, layers, figures, f"against {NULLS[family]}", color)
+            bounded = [replace(f, high=2 * top) if f.high is None else f for f in figures]
+            curve(axes, layers, bounded, f"against {NULLS[family]}", color)
         axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
-        axes.set(xlabel="layer", ylabel="persistence ÷ null", ylim=(0, None))
+        axes.set(xlabel="layer", ylabel="persistence ÷ null", ylim=(0, top))
         axes.locator_params(axis="x", integer=True)
         canvas.legend(loc="outside upper center", ncols=2)
 
