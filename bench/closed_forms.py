@@ -1,7 +1,7 @@
 """The closed-form fits in NumPy and SciPy, torch and scikit-learn, as peers and as references."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -10,7 +10,17 @@ from sklearn.decomposition import PCA
 
 from core_jax.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
 
-Fit = tuple[Any, Any, Any]  # eigenvalues, H⁰, H¹
+
+class Fit(NamedTuple):
+    eigenvalues: Any
+    h0: Any
+    h1: Any
+    axes: Any
+    transform: Any = None
+
+    @property
+    def map(self) -> Any:
+        return self.axes if self.transform is None else self.axes @ self.transform
 
 
 def paraphrase_like(pairs: int, d: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +68,7 @@ def numpy_fit(
     within = delta.T @ delta / n
     if restriction == "pca":
         values, vectors = np.linalg.eigh(within)
-        return values, axes @ vectors[:, :m], axes @ vectors[:, -m:]
+        return Fit(values, axes @ vectors[:, :m], axes @ vectors[:, -m:], axes)
     z = x @ axes
     if restriction in ("whitened", "fisher"):
         transform = np.diag(z.var(0) ** -0.5)
@@ -76,7 +86,7 @@ def numpy_fit(
         transform /= np.linalg.norm(transform, axis=0)
     values, vectors = np.linalg.eigh(transform.T @ within @ transform)
     h0, h1 = (np.linalg.qr(axes @ (transform @ v))[0] for v in (vectors[:, :m], vectors[:, -m:]))
-    return values, h0, h1
+    return Fit(values, h0, h1, axes, transform)
 
 
 def torch_fit(route: str, a: torch.Tensor, b: torch.Tensor, k: int, m: int) -> Fit:
@@ -91,7 +101,7 @@ def torch_fit(route: str, a: torch.Tensor, b: torch.Tensor, k: int, m: int) -> F
         axes = x.T @ (vectors[:, -k:] / values[-k:].sqrt())
     delta = (a - b) @ axes
     values, vectors = torch.linalg.eigh(delta.T @ delta / len(a))
-    return values, axes @ vectors[:, :m], axes @ vectors[:, -m:]
+    return Fit(values, axes @ vectors[:, :m], axes @ vectors[:, -m:], axes)
 
 
 def numpy_routes(pairs: int, d: int) -> dict[str, Callable[[np.ndarray, int], np.ndarray]]:
@@ -108,12 +118,11 @@ def error_against_float64(
     a: np.ndarray, b: np.ndarray, k: int, m: int, restriction: str = "pca"
 ) -> Callable[[Any], float]:
     """The larger of sin θ for H⁰ and for H¹."""
-    _, *truths = numpy_fit(svd_axes, a.astype(float), b.astype(float), k, m, restriction)
+    truth = numpy_fit(svd_axes, a.astype(float), b.astype(float), k, m, restriction)
 
     def error(fit: Any) -> float:
-        found = fit[1:] if isinstance(fit, tuple) else (fit.h0, fit.h1)
-        bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in found]
-        angles = map(scipy.linalg.subspace_angles, bases, truths)
+        bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in (fit.h0, fit.h1)]
+        angles = map(scipy.linalg.subspace_angles, bases, (truth.h0, truth.h1))
         return max(np.sin(angle[0]) for angle in angles)
 
     return error

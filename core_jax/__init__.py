@@ -16,11 +16,13 @@ from core_jax.intervals import Interval
 from core_jax.lens.gromov import gromov_hausdorff
 from core_jax.lens.transport import wasserstein
 from core_jax.stability import disjoint_fits, overlap, refit_eigenvalues, spectrum_intervals
+from core_jax.streaming import SheafFitter
 
 __all__ = [
     "Controls",
     "Decomposition",
     "Interval",
+    "SheafFitter",
     "auc",
     "bootstrap",
     "bootstrap_crossed",

@@ -17,6 +17,10 @@ class Moments(NamedTuple):
     second: Float[Array, "k k"]  # cov(b)
     cross: Float[Array, "k k"]  # cov(a, b)
 
+    def leading(self, k: int) -> "Moments":
+        """The moments on the first k axes."""
+        return Moments(self.variances[:k], *(matrix[:k, :k] for matrix in self[1:]))
+
     def against(
         self, negatives: Float[Array, "others d"] | None, axes: Float[Array, "d k"]
     ) -> "Moments":
@@ -33,7 +37,7 @@ def pair_moments(scores: Float[Array, "two_n k"]) -> Moments:
     n, delta = len(a), a - b
     a, b = a - a.mean(0), b - b.mean(0)
     sums = (delta.T @ delta, a.T @ a, b.T @ b, a.T @ b)
-    return _moments(scores, float(n), *sums)
+    return moments_from_sums(2.0 * n, (scores * scores).mean(0), float(n), *sums)
 
 
 def group_moments(scores: Float[Array, "n k"], groups: Int[Array, " n"]) -> Moments:
@@ -54,18 +58,21 @@ def group_moments(scores: Float[Array, "n k"], groups: Int[Array, " n"]) -> Mome
     # Residuals sum to zero over a group, so one running sum serves all groups.
     sum_of_earlier = residual.cumsum(0) - residual + earlier * (a - residual)
     sums = ((size * residual).T @ residual, (later * a).T @ a, (earlier * b).T @ b)
-    return _moments(scores, edges, *sums, sum_of_earlier.T @ b)
+    return moments_from_sums(
+        float(n), (scores * scores).mean(0), edges, *sums, sum_of_earlier.T @ b
+    )
 
 
-def _moments(
-    scores: Float[Array, "n k"],
+def moments_from_sums(
+    n: float | Float[Array, ""],
+    variances: Float[Array, " k"],
     edges: float | Float[Array, ""],
     within: Float[Array, "k k"],
     first: Float[Array, "k k"],
     second: Float[Array, "k k"],
     cross: Float[Array, "k k"],
 ) -> Moments:
-    n, variances = float(len(scores)), (scores * scores).mean(0)
+    """From sums over the edges among n vectors."""
     negative = (jnp.diag(n * n * variances) - within) / (n * (n - 1) / 2 - edges)
     return Moments(
         variances, within / edges, negative, first / edges, second / edges, cross / edges

@@ -52,7 +52,7 @@ def in_enough_precision(solve: Callable[..., tuple[R, Array]], *arrays: Any) -> 
     if (jax.device_get(condition) < FLOAT32_CONDITION).all():
         return result
     with jax.enable_x64(True):
-        return _cast(solve(*_cast(arrays, jnp.float64))[0], jnp.float32)
+        return cast_tree(solve(*cast_tree(arrays, jnp.float64))[0], jnp.float32)
 
 
 def lapack_threads(order: int) -> AbstractContextManager[Any]:
@@ -73,7 +73,7 @@ def _blas() -> ThreadpoolController:
 
 
 @kernel("dtype")
-def _cast(tree: R, dtype: Any) -> R:
+def cast_tree(tree: R, dtype: Any) -> R:
     def cast_leaf(x: Array) -> Array:
         if jnp.issubdtype(x.dtype, jnp.floating):
             return x.astype(dtype)

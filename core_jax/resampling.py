@@ -1,10 +1,13 @@
 """Draw bootstrap resamples, a block at a time so that memory stays bounded."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from core_jax.devices import sharded
 
 # Numbers held by one block. On a CPU this stays near the cache; a GPU wants few launches.
 CPU_BLOCK = 1 << 19
@@ -24,7 +27,9 @@ def in_blocks(
     """Call `draw(key, count)` until there are enough rows."""
     blocks = -(-n_resamples // max(1, block_size() // numbers_each))
     count = -(-n_resamples // blocks)
-    rows = jax.lax.map(lambda key: draw(key, count), jax.random.split(key, blocks))
+    rows = sharded(
+        partial(jax.lax.map, lambda key: draw(key, count)), jax.random.split(key, blocks)
+    )
     return rows.reshape(-1, *rows.shape[2:])[:n_resamples]
 
 

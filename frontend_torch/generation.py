@@ -14,7 +14,15 @@ from torch import Tensor
 
 from frontend_torch.capture import Stream, pool, token_norms, without_sinks
 from frontend_torch.edits import Edits
-from frontend_torch.hooks import States, at_layer, inference, run, starting_at, stop
+from frontend_torch.hooks import (
+    States,
+    at_layer,
+    inference,
+    run,
+    starting_at,
+    stop,
+    transposed_head,
+)
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
 from frontend_torch.replay import check_replay, log_likelihoods, reading
@@ -82,7 +90,8 @@ def generate(
         for batch, chunk in progress(steps, "Generating"):
             some = edits.take(chunk, batch).to(model.device)
             rows = [prompts[i] for i in batch]
-            new, states = _decode(model, rows, some, site, decoding, _draws(decoding, batch))
+            with transposed_head(model):
+                new, states = _decode(model, rows, some, site, decoding, _draws(decoding, batch))
             scores: Sequence[Sequence[float]] = [()] * len(new)
             if score_along is not None:
                 scores = _score(model, rows * len(some), new, states, site, score_along)
@@ -168,7 +177,7 @@ def _choose(
         raise ValueError("The logits are inf or NaN: steer less, or use bfloat16 or float32.")
     if decoding.temperature == 0:
         return tokens
-    cumulative = (logits.float() / decoding.temperature).softmax(-1).cumsum(-1)
+    cumulative = (logits.float().contiguous() / decoding.temperature).softmax(-1).cumsum(-1)
     return torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])[:, 0]
 
 

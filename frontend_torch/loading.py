@@ -66,15 +66,21 @@ def load_model(
     return Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
 
 
-def check_layers(name: str, layers: Sequence[int], *, revision: str | None = None) -> None:
-    """Check layer numbers from a model's config alone, before its weights are fetched."""
+def count_layers(name: str, *, revision: str | None = None) -> int:
+    """From a model's config alone, before its weights are fetched."""
     from transformers import AutoConfig
 
     with _explained(name):
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-    if depth := getattr(config.get_text_config(decoder=True), "num_hidden_layers", None):
-        for layer in layers:
-            check_layer(layer, depth, name)
+        if depth := getattr(config.get_text_config(decoder=True), "num_hidden_layers", None):
+            return depth
+        raise ValueError("its config gives no number of layers")
+
+
+def check_layers(name: str, layers: Sequence[int], *, revision: str | None = None) -> None:
+    depth = count_layers(name, revision=revision)
+    for layer in layers:
+        check_layer(layer, depth, name)
 
 
 @contextmanager

@@ -40,7 +40,10 @@ class Model:
         self.n_layers = len(self.blocks)
         self.width: int = self.config.hidden_size
         self.context: int | None = getattr(self.config, "max_position_embeddings", None)
-        self._token_budget = token_budget
+        if token_budget is not None and token_budget < 1:
+            raise ValueError(f"The token budget must be at least 1, not {token_budget}.")
+        default = GPU_TOKEN_BUDGET if self.device.type == "cuda" else CPU_TOKEN_BUDGET
+        self.token_budget = token_budget or default
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, layers={self.n_layers}, width={self.width})"
@@ -54,11 +57,6 @@ class Model:
         """Where inputs go. Offloaded weights report "meta", and accelerate moves the inputs."""
         device = self.hf.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device
-
-    @property
-    def token_budget(self) -> int:
-        default = GPU_TOKEN_BUDGET if self.device.type == "cuda" else CPU_TOKEN_BUDGET
-        return self._token_budget or default
 
     @property
     def quantization(self) -> str | None:

@@ -1,3 +1,4 @@
+from .cache import ActivationCache as ActivationCache
 from .capture import activations as activations
 from .comparison import Comparison as Comparison
 from .data import read_facts as read_facts
@@ -24,6 +25,8 @@ from .studies.lens import lens as lens
 from .studies.retrieve import retrieve as retrieve
 from .studies.steer import quick_look as quick_look
 from .studies.steer import steering_study as steering_study
+from .studies.sweep.config import SweepConfig as SweepConfig
+from .studies.sweep.run import sweep as sweep
 from .studies.topology import topology as topology
 from .vectors import Ablation as Ablation
 from .vectors import SteeringVector as SteeringVector

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from sheaflens.errors import InputError, check_choice
 from sheaflens.protocols import get_protocol
@@ -15,6 +15,15 @@ FEWEST_PAIRS = 20
 FEWEST_HELD_OUT = 4
 MOST_HELD_OUT = 200
 MOST_FITTED = 1000
+
+
+class Split(NamedTuple):
+    """Indices of paraphrases, and of labelled non-paraphrases."""
+
+    fitted: list[int]
+    held_out: list[int]
+    fitted_negatives: list[int]
+    held_out_negatives: list[int]
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,17 @@ class Settings:
         if self.shuffle:
             random.Random(self.seed).shuffle(items)
         return items
+
+    def split(self, n_pairs: int, n_negatives: int) -> Split:
+        fitted, held_out = self.split_sizes(n_pairs)
+        pairs, negatives = self.ordered(range(n_pairs)), self.ordered(range(n_negatives))
+        tested = min(MOST_HELD_OUT, n_negatives // 2)
+        return Split(
+            pairs[:fitted],
+            pairs[fitted:][:held_out],
+            negatives[tested:][:fitted],
+            negatives[:tested],
+        )
 
     def split_sizes(self, n_pairs: int) -> tuple[int, int]:
         """How many pairs are fitted, and how many of the next are held out."""

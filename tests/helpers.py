@@ -2,6 +2,7 @@
 
 import os
 from contextlib import contextmanager
+from functools import wraps
 from unittest import mock
 
 import jax
@@ -89,3 +90,18 @@ def run_cli(*arguments):
             cli.main()
         except SystemExit as stopped:
             return stopped.code
+
+
+@contextmanager
+def counted_passes(model):
+    """Yields a list of each pass's rows, for any model of this class. It adds no hook."""
+    kind, passes = type(model.hf), []
+    forward = kind.forward
+
+    @wraps(forward)
+    def counting(self, input_ids, **inputs):
+        passes.append(len(input_ids))
+        return forward(self, input_ids, **inputs)
+
+    with mock.patch.object(kind, "forward", counting):
+        yield passes

@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from sheaflens.cli import analyze, influence, lens, retrieve, steer, topology
+from sheaflens.cache import ActivationCache
+from sheaflens.cli import analyze, cache, influence, lens, retrieve, steer, sweep, topology
 from sheaflens.cli.options import with_groups
 
 app = typer.Typer(
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (analyze, influence, retrieve, steer, lens, topology):
+for module in (analyze, influence, retrieve, steer, lens, topology, sweep, cache):
     app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
@@ -24,7 +25,8 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
-        app(prog_name="sheaflens")
+        with ActivationCache().use():
+            app(prog_name="sheaflens")
     except (ValueError, OSError) as error:
         if os.environ.get("SHEAFLENS_DEBUG"):
             raise

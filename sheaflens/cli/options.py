@@ -120,15 +120,19 @@ class Output:
         check_free(self.out or Path("runs", "new"), folder_ok=True)
 
     def finish(self, result: Result) -> None:
-        from rich.console import Console
-
-        from sheaflens.report.terminal import literal, summary
-
         folder = self.out or Path("runs", f"{result.study}-{datetime.now():%Y%m%d-%H%M%S}")
         result.save(folder)
-        console = Console()
-        console.print(summary(result))
-        console.print(literal(f"Report: {folder / 'report.html'}", "bold"), soft_wrap=True)
+        show(result, folder)
+
+
+def show(result: Result, folder: Path) -> None:
+    from rich.console import Console
+
+    from sheaflens.report.terminal import literal, summary
+
+    console = Console()
+    console.print(summary(result))
+    console.print(literal(f"Report: {folder / 'report.html'}", "bold"), soft_wrap=True)
 
 
 def listed(text: str | None, kind: Callable[[str], T], flag: str) -> list[T] | None:

@@ -9,7 +9,7 @@ from sheaflens.data.formats import read_table
 from sheaflens.data.source import Sourced
 from sheaflens.data.table import Schema, Table, quote
 
-_HUB = {"counterfact": ("azhx/counterfact", "data/train-00000-of-00001-05d11247db7abce8.parquet")}
+HUB = {"counterfact": ("azhx/counterfact", "data/train-00000-of-00001-05d11247db7abce8.parquet")}
 _PLAIN = ("fact", "relation", "text")
 _COUNTERFACT = ("requested_rewrite",)
 _PROMPTS = ("prompt", "answer")
@@ -44,7 +44,7 @@ def read_prompts(source: Location) -> Facts:
 
 
 def _read(source: Location, schema: Schema, *, need_prompt: bool) -> Facts:
-    table, layout = read_table(fetch(source, "facts.tsv", _HUB), schema)
+    table, layout = read_table(fetch(source, "facts.tsv", HUB), schema)
     parse = {_PLAIN: _plain, _COUNTERFACT: _counterfact, _PROMPTS: _prompts}[layout]
     facts, left_out = [], Counter[str]()
     for fact, rows in parse(table):

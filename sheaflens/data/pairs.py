@@ -10,7 +10,7 @@ from sheaflens.data.formats import read_table
 from sheaflens.data.source import Sourced
 from sheaflens.data.table import Schema, Table, column_names, filled, key, quote
 
-_HUB = {
+HUB = {
     "mrpc": ("nyu-mll/glue", "mrpc/train-00000-of-00001.parquet"),
     "paws": ("google-research-datasets/paws", "labeled_final/train-00000-of-00001.parquet"),
     "qqp": ("nyu-mll/glue", "qqp/train-00000-of-00001.parquet"),
@@ -57,7 +57,7 @@ def read_pairs(source: Location = None, *, columns: Sequence[str] | None = None)
     if names:
         wanted = names[:2] + [name for name in names[2:] if key(name) != "none"]
         schema = Schema([wanted], f"correct the names in {_USAGE}.")
-    table, (first, second, *label) = read_table(fetch(source, "pairs.tsv", _HUB), schema)
+    table, (first, second, *label) = read_table(fetch(source, "pairs.tsv", HUB), schema)
     pairs = zip(table.texts(first, required=True), table.texts(second, required=True), strict=True)
     if len(names) < 3:
         label = _label_column(table, first, second)

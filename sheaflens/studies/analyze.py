@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import jax
-
 from frontend_torch import Decoding, Model, tokenize
 from sheaflens.data import Styles, read_styles
 from sheaflens.generation import continuations, encode_prompts
 from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings
+from sheaflens.studies.findings import Findings, study_keys
 from sheaflens.studies.steps import ablations
 from sheaflens.studies.steps.discrimination import measure_discrimination
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
@@ -64,10 +62,10 @@ def analyze(
     dec = findings.artifacts["decomposition"] = vectors.fit(
         split.k, split.m, restriction, settings.seed
     )
-    draws, resamples = jax.random.split(jax.random.key(settings.seed))
-    measure_spectrum(findings, dec, vectors, resamples)
-    measure_discrimination(findings, dec, vectors, resamples)
-    measure_stability(findings, dec, vectors, resamples, grid=stability_grid)
+    draws, resamples = study_keys(settings.seed)
+    measure_spectrum(findings, dec.core, vectors, resamples)
+    measure_discrimination(findings, dec.core, vectors, resamples)
+    measure_stability(findings, dec.core, vectors, resamples, grid=stability_grid)
 
     if texts:
         findings.settings.update(controls=n_controls, effect="kl")

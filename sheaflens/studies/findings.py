@@ -5,32 +5,41 @@ import json
 import platform
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from typing import Any
 
 import jax
+from jaxtyping import PRNGKeyArray
 
 from frontend_torch import Continuation, Model
 from sheaflens.data import Source
 from sheaflens.result import Figure, Result, plain
+from sheaflens.version import VERSION
 
-PACKAGES = ("sheaflens", "jax", "torch", "transformers", "bitsandbytes", "numpy")
+PACKAGES = ("jax", "torch", "transformers", "bitsandbytes", "numpy", "scipy", "gudhi")
 
 
-class Findings:
-    def __init__(self, study: str, model: Model, **settings: Any) -> None:
-        self.study = study
-        self.model = model
-        self.settings = settings
+class Figures:
+    """What a measurement writes to. It needs no model."""
+
+    def __init__(self) -> None:
         self.summary: dict[str, Figure] = {}
         self.details: dict[str, Any] = {}
         self.notes: list[str] = []
-        self.artifacts: dict[str, Any] = {}
-        self._data: dict[str, Any] = {}
 
     def add(self, name: str, number: Any, null: float | None = None) -> None:
         """Add a number or a `core_jax.Interval` to the summary."""
         self.summary[name] = Figure.of(number, null)
+
+
+class Findings(Figures):
+    def __init__(self, study: str, model: Model, **settings: Any) -> None:
+        super().__init__()
+        self.study = study
+        self.model = model
+        self.settings = settings
+        self.artifacts: dict[str, Any] = {}
+        self._data: dict[str, Any] = {}
 
     def used(self, role: str, data: Any) -> None:
         """Record the hash of an input: a file's bytes, or the texts themselves."""
@@ -56,7 +65,7 @@ class Findings:
             "devices": {"torch": self.model.device.type, "jax": jax.default_backend()},
             "data": self._data,
             "seed": self.settings.get("seed"),
-            "versions": {"python": platform.python_version(), **{p: _version(p) for p in PACKAGES}},
+            "versions": versions(),
         }
         settings, details = plain(self.settings), plain(self.details)
         notes = tuple(dict.fromkeys(self.notes))
@@ -65,8 +74,12 @@ class Findings:
         )
 
 
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None
+def study_keys(seed: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+    """One key for drawing controls, and one for resampling."""
+    draws, resamples = jax.random.split(jax.random.key(seed))
+    return draws, resamples
+
+
+def versions() -> dict[str, str]:
+    own = {"sheaflens": VERSION, "python": platform.python_version()}
+    return own | {package: version(package) for package in PACKAGES}

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Literal, get_args
 
-import jax
-
 import frontend_torch as ft
 from core_jax.controls import FAMILIES, coordinate_test
 from sheaflens.errors import InputError, check_choice
 from sheaflens.fitting import Decomposition
 from sheaflens.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings
+from sheaflens.studies.findings import Findings, study_keys
 from sheaflens.studies.steps import ablations
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
 
@@ -43,7 +41,7 @@ def influence(
     findings.settings.update(texts=len(texts), controls=n_controls, effect=effect)
     findings.used("texts", list(texts))
     stream = ablations.read_streams(model, texts, [dec.layer], dec.origin.protocol)[dec.layer]
-    draws, resamples = jax.random.split(jax.random.key(seed))
+    draws, resamples = study_keys(seed)
     drawn = ablations.subspace_targets(dec, stream, draws, n_controls, targets, controls)
     ablations.measure_influence(findings, stream, drawn, dec.center, effect=effect, key=resamples)
     return findings.result()
@@ -92,7 +90,7 @@ def influence_study(
     )
 
     streams = ablations.read_streams(model, texts, chosen, settings.protocol)
-    draws, resamples = jax.random.split(jax.random.key(settings.seed))
+    draws, resamples = study_keys(settings.seed)
     for layer, vectors in read_split(model, split, chosen, settings, held_out=False).items():
         stream = streams.pop(layer)
         dec = vectors.fit(split.k, split.m, restriction, settings.seed)

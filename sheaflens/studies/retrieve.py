@@ -160,7 +160,9 @@ def _choose(
                     np.mean(jax.device_get(retrieval.retrieve(dec.embed(texts), task))[:, 0])
                 )
                 trials.append({"restriction": name, "k": k, "easy": easy})
-    best = max(trials, key=lambda t: t["easy"], default={"restriction": "pca", "k": ks[0]})
+    if not trials:  # the fit itself will say why
+        return "pca", ks[0]
+    best = max(trials, key=lambda trial: trial["easy"])
     return best["restriction"], best["k"]
 
 

@@ -11,6 +11,8 @@ import pytest
     [
         ("laplacian", "--k 8 --pairs 30 --widths 80 --repeats 1", 1e-2),
         ("restriction", "--k 8 --pairs 30 --widths 40 --refits 16", 1e-2),
+        ("sweep", "--shape 1 60 20 --k 8 --seeds 1 --resamples 100", 1e-3),
+        ("streaming", "--pairs 5000 --width 12 --k 8", 1e-2),
         ("bootstrap", "--n 30 --resamples 2000 --statistics 3", 0.2),
         ("influence", "--model {model} --dtype float32 --texts 5 --controls 2", 1e-3),
         ("steering", "--model {model} --dtype float32 --prompts 4 --tokens 4", 0),

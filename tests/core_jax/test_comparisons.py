@@ -8,6 +8,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint, proportion_effectsize
 
 import core_jax
+from core_jax.comparisons import p_from_interval
 from core_jax.discrimination import folds, probe
 
 KEY = jax.random.key(0)
@@ -62,6 +63,20 @@ def test_discrimination_uses_every_mismatch(dec):
     assert found.ratio.estimate == pytest.approx(
         energies[other].mean() / energies[~other].mean(), 1e-4
     )
+
+
+def test_ties_between_pairs_and_mismatches_count_half():
+    rng = np.random.default_rng(0)
+    matched, others = np.float32(rng.integers(1, 6, 20)), np.float32(rng.integers(2, 8, (19, 20)))
+    found = core_jax.discriminate(matched, others, key=KEY, n_resamples=100).auc.estimate
+    assert found == pytest.approx(
+        roc_auc_score(np.arange(400) >= 20, np.r_[matched, others.ravel()])
+    )
+
+
+def test_an_interval_that_touches_the_null_has_p_of_five_percent():
+    value, low, high = np.array([[3, 1, 9], [0.2, 0, 1], [1, 1, 1], [2, 2, 2]]).T
+    np.testing.assert_allclose(p_from_interval(value, low, high, np.ones(4)), [0.05, 0.05, 1, 0])
 
 
 def test_discrimination_intervals_cover(dec):

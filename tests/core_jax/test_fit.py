@@ -11,7 +11,7 @@ from statsmodels.multivariate.cancorr import CanCorr
 
 import core_jax
 from core_jax.axes import principal_axes
-from core_jax.fit import RESTRICTIONS, _fit
+from core_jax.fit import RESTRICTIONS, Choice, _fit
 from core_jax.moments import group_moments
 
 KEY = jax.random.key(0)
@@ -84,7 +84,7 @@ def test_one_shape_compiles_once():
 
 
 def test_every_product_asks_for_full_precision():
-    text = _fit.lower(tuple(paired(40, 200)), None, None, k=8, m=2, restriction="cca").as_text()
+    text = _fit.lower(tuple(paired(40, 200)), None, None, choices=(Choice("cca", 8, 2),)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
 

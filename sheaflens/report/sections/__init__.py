@@ -11,6 +11,7 @@ TOPICS = {
     "influence": ("influence",),
     "retrieve": ("retrieval",),
     "steer": ("steering", "continuations"),
+    "sweep": ("sweep",),
     "lens": ("lens",),
     "topology": ("topology",),
 }
@@ -23,6 +24,8 @@ def sections(result: Result) -> list[Section]:
 
 def headline(result: Result) -> str:
     settings = result.settings
+    if result.study == "sweep":
+        return f"Intervals in the table are 95%, from {settings['resamples']:,} resamples."
     names = ("layer", "protocol", "restriction", "k", "m", "seed")
     parts = [f"{name} {settings[name]}" for name in names if settings.get(name) is not None]
     parts.append(result.provenance["quantization"] or result.provenance["dtype"])

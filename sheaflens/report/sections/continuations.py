@@ -1,5 +1,6 @@
 """Steered text, side by side."""
 
+import re
 from collections.abc import Iterator
 
 from sheaflens.report.section import Section, Table
@@ -15,7 +16,11 @@ def sections(result: Result) -> Iterator[Section]:
     names = saved.get("shown", list(texts))
     scored = "steering" in result.details
     tables = [
-        Table(["prompt", prompt], [[name, texts[name][i].strip()] for name in names], prose=True)
+        Table(
+            ["prompt", prompt],
+            [[name, re.sub(r"\n+", " ⏎ ", texts[name][i]).strip()] for name in names],
+            prose=True,
+        )
         for i, prompt in enumerate(prompts[:MOST_SHOWN] if scored else prompts)
     ]
     source, target = result.settings["style"]

@@ -79,9 +79,9 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
     yield Section(
         "Effect sizes",
         f"The mean effect itself is {' and '.join(effects)}.",
-        "CLES is the chance that the target's effect on one text exceeds the controls' mean effect "
-        "on another. It and the Mann–Whitney test ignore the pairing by text, so they are weaker "
-        "than the ratio's interval.",
+        "CLES is the chance that the target's effect on one text exceeds a control's on another. "
+        "It and the Mann–Whitney test use one control for each text and ignore the pairing, so "
+        "they are weaker than the ratio's interval.",
         tables=[
             table({".cohens_d": "Cohen's d", ".cles": "CLES", ".mann_whitney_p": "Mann–Whitney p"})
         ],

@@ -121,9 +121,11 @@ def _compare(
     else:
         findings.add(name, core_jax.bootstrap_crossed(own, others, key=key), null=1)
         findings.add(f"{name}.cohens_d", core_jax.cohens_d(own, others), null=0)
-        # Cells of one text are not independent, so the rank statistics see each text once.
-        by_text = np.asarray(others).mean(1)
-        findings.add(f"{name}.cles", core_jax.auc(own, by_text), null=0.5)
-        findings.add(f"{name}.mann_whitney_p", core_jax.mann_whitney(own, by_text))
+        # Cells of one text are not independent, and their mean is less skewed than one effect.
+        # So the rank statistics see one control for each text, taken in turn.
+        texts, count = np.arange(len(own)), others.shape[1]
+        in_turn = jax.device_get(others)[texts, texts % count]
+        findings.add(f"{name}.cles", core_jax.auc(own, in_turn), null=0.5)
+        findings.add(f"{name}.mann_whitney_p", core_jax.mann_whitney(own, in_turn))
     findings.add(f"{name}.energy_ratio", np.mean(jax.device_get(controls.energy_ratio)))
     findings.add(f"{name}.overlap", np.mean(jax.device_get(controls.overlap)))

@@ -15,7 +15,7 @@ from sheaflens.errors import InputError
 from sheaflens.fitting import Decomposition, located, sides
 from sheaflens.origin import Origin
 from sheaflens.protocols import get_protocol
-from sheaflens.settings import MOST_HELD_OUT, Settings
+from sheaflens.settings import Settings
 from sheaflens.studies.findings import Findings
 
 Pair = Sequence[str]
@@ -48,7 +48,6 @@ class PairVectors:
     held_out: Vectors
     held_out_negatives: Vectors
     negatives: Float[Array, "others d"] | None  # differences, for the contrastive map
-    origin: Origin
 
     def everything(self) -> Vectors:
         """The fitted pairs, then the held-out ones."""
@@ -58,6 +57,11 @@ class PairVectors:
     def solve(self, k: int, m: int, restriction: str, seed: int) -> core_jax.Decomposition:
         key, (a, b) = jax.random.key(seed), self.fitted
         return core_jax.fit_sheaf(a, b, k, m, restriction, negatives=self.negatives, key=key)
+
+
+@dataclass(frozen=True)
+class ModelVectors(PairVectors):
+    origin: Origin
 
     def fit(self, k: int, m: int, restriction: str, seed: int) -> Decomposition:
         return located(self.solve(k, m, restriction, seed), self.origin)
@@ -74,15 +78,15 @@ def split_pairs(
     pairs = read_pairs() if pairs is None else pairs
     if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
         raise InputError("Give a list of (text, text) pairs, such as read_pairs returns.")
-    n_fitted, n_held_out = settings.split_sizes(len(pairs))
+    negatives = getattr(pairs, "negatives", ())
+    split = settings.split(len(pairs), len(negatives))
+    fitted, held_out = ([pairs[i] for i in part] for part in split[:2])
+    trained, tested = ([negatives[i] for i in part] for part in split[2:])
+    if not (contrastive or settings.restriction == "contrastive"):
+        trained = []
+    n_fitted, n_held_out = len(fitted), len(held_out)
     k, m = settings.dimensions(n_fitted, findings.model.width)
-    ordered = settings.ordered(pairs)
-    fitted, held_out = ordered[:n_fitted], ordered[n_fitted : n_fitted + n_held_out]
-    negatives = settings.ordered(getattr(pairs, "negatives", ()))
-    contrastive = contrastive or settings.restriction == "contrastive"
-    tested = min(MOST_HELD_OUT, len(negatives) // (2 if contrastive else 1))
-    trained = negatives[tested : tested + n_fitted] if contrastive else []
-    texts = [text for pair in (*fitted, *held_out, *negatives[:tested], *trained) for text in pair]
+    texts = [text for pair in (*fitted, *held_out, *tested, *trained) for text in pair]
     tokenize(findings.model, texts, add_bos=get_protocol(settings.protocol).add_bos)
 
     findings.used("pairs", pairs)
@@ -95,12 +99,12 @@ def split_pairs(
     known = {text for pair in fitted for text in pair}
     if shared := sum(not known.isdisjoint(pair) for pair in held_out):
         findings.notes.append(f"{shared} held-out pairs share a sentence with a fitted pair.")
-    return PairSplit(fitted, held_out, trained, negatives[:tested], k, m)
+    return PairSplit(fitted, held_out, trained, tested, k, m)
 
 
 def read_split(
     model: Model, split: PairSplit, layers: Sequence[int], settings: Settings, *, held_out: bool
-) -> dict[int, PairVectors]:
+) -> dict[int, ModelVectors]:
     """Read the fitted pairs, and the held-out ones if asked, at every layer in one pass."""
     tested = (split.held_out, split.held_out_negatives) if held_out else ([], [])
     lists = [
@@ -108,6 +112,6 @@ def read_split(
     ]
     captured = capture(model, lists, layers, settings.protocol, settings.pooling)
     return {
-        layer: PairVectors((a, b), (c, d), (e, f), g - h if len(g) else None, origin)
+        layer: ModelVectors((a, b), (c, d), (e, f), g - h if len(g) else None, origin)
         for layer, ((a, b, c, d, e, f, g, h), origin) in captured.items()
     }

@@ -1,15 +1,16 @@
 """The spectrum of a decomposition, and how far to trust its subspaces."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import core_jax
+from core_jax import Decomposition
 from core_jax.stability import split_overlaps
-from sheaflens.fitting import Decomposition
 from sheaflens.result import Figure
 from sheaflens.settings import supported_k
-from sheaflens.studies.findings import Findings
+from sheaflens.studies.findings import Figures
 from sheaflens.studies.steps.pairs import PairVectors
 
 GRID_K = (32, 64, 128, 256)
@@ -17,25 +18,29 @@ GRID_M = (5, 10, 20, 50)
 FEWEST_IN_GRID = 48
 
 
-def measure_spectrum(
-    findings: Findings, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray
-) -> None:
-    values = np.asarray(dec.eigenvalues)
+def add_spectrum(findings: Figures, dec: Decomposition) -> None:
+    """The spectrum's figures, without intervals."""
+    dec = jax.device_get(dec)
+    values = dec.eigenvalues
     findings.details["spectrum"] = {"eigenvalues": values}
-    findings.add("spectrum.variance_kept", dec.variance_kept)
+    findings.add("spectrum.gap", values[-1] / values[0])
+    findings.add("spectrum.top_share", values[-1] / values.sum())
+    findings.add("spectrum.min", values[0])
+    findings.add("spectrum.max", values[-1])
     findings.add("spectrum.trace", values.sum())
+    findings.add("spectrum.variance_kept", dec.variance_kept)
+
+
+def measure_spectrum(
+    findings: Figures, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray
+) -> None:
+    add_spectrum(findings, dec)
     if dec.restriction == "learned" or dec.k > len(vectors.fitted[0]) - 2:
         findings.notes.append(
             "The spectrum has no intervals: they need a closed-form map and more pairs than k + 1."
         )
-        findings.add("spectrum.gap", dec.gap)
-        findings.add("spectrum.top_share", values[-1] / values.sum())
-        findings.add("spectrum.min", values[0])
-        findings.add("spectrum.max", values[-1])
         return
-    found = core_jax.spectrum_intervals(
-        dec.core, *vectors.fitted, key=key, negatives=vectors.negatives
-    )
+    found = core_jax.spectrum_intervals(dec, *vectors.fitted, key=key, negatives=vectors.negatives)
     findings.add("spectrum.gap", found.gap)
     findings.add("spectrum.top_share", found.top_share)
     findings.add("spectrum.min", found.eigenvalues[0])
@@ -44,13 +49,13 @@ def measure_spectrum(
 
 
 def measure_stability(
-    findings: Findings, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray, *, grid: bool
+    findings: Figures, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray, *, grid: bool
 ) -> None:
     """Split-half overlap, whose interval is its range over splits, and held-out H⁰ energy."""
     a, b = vectors.everything()
     half = min(len(a) // 2, len(vectors.fitted[0]))
 
-    def fits(size: int, k: int, m: int) -> core_jax.Decomposition:
+    def fits(size: int, k: int, m: int) -> Decomposition:
         return core_jax.disjoint_fits(
             a,
             b,
@@ -67,7 +72,7 @@ def measure_stability(
     overlaps = split_overlaps(fits(half, k, m), m)
     for name, figure in _overlap_figures(overlaps, m / a.shape[1]).items():
         findings.summary[f"stability.{name}"] = figure
-    energies = (dec.core.h0_energy(*part) for part in (vectors.held_out, vectors.fitted))
+    energies = (dec.h0_energy(*part) for part in (vectors.held_out, vectors.fitted))
     ratio = core_jax.bootstrap_unpaired_ratio(*energies, key=key)
     findings.add("stability.held_out_energy", ratio, null=1)
     findings.details["stability"] = {"pairs": half, "k": k, "m": m, "overlaps": overlaps}

@@ -1,0 +1,34 @@
+"""Spread independent work over the local devices."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, PartitionSpec
+
+AXIS = "work"
+
+
+def on_all_devices() -> AbstractContextManager[Any]:
+    """A context in which batched fits and resamples are sharded, with the same numbers.
+
+    Pass NumPy arrays inside it: a JAX array that is bound to one device cannot be spread.
+    """
+    devices = jax.local_devices()
+    if len(devices) == 1:
+        return nullcontext()
+    return jax.set_mesh(jax.make_mesh((len(devices),), (AXIS,), (AxisType.Auto,), devices=devices))
+
+
+def sharded(batched: Callable[[Any], Any], inputs: Any) -> Any:
+    """`batched(inputs)`, with the leading axis split over the devices of `on_all_devices`."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if AXIS not in mesh.auto_axes:
+        return batched(inputs)
+    count = len(jax.tree.leaves(inputs)[0])
+    padded = jnp.arange(count + -count % mesh.shape[AXIS]) % count
+    spec = PartitionSpec(AXIS)
+    split = jax.shard_map(batched, in_specs=spec, out_specs=spec, check_vma=False)
+    return jax.tree.map(lambda x: x[:count], split(jax.tree.map(lambda x: x[padded], inputs)))

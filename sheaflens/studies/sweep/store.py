@@ -1,0 +1,56 @@
+"""A sweep's folder: one small file for each cell, and the outputs drawn from them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from sheaflens.outputs import check_free, check_version, write_atomically
+
+FORMAT_VERSION = 1
+OUTPUTS = ("table.parquet", "table.csv", "report.html", "result.json")
+
+Outcome = dict[str, Any]  # "figures" by name, or "error"
+
+
+def cell_id(*identity: Any) -> str:
+    """A hash of all that decides a cell's figures, so a changed config never finds a stale one."""
+    text = json.dumps([FORMAT_VERSION, *identity], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.cells = folder, folder / "cells"
+        if not self.cells.is_dir():
+            check_free(folder, folder_ok=True)
+
+    def finished(self, name: str) -> Outcome | None:
+        """A cell's figures. One that failed, or whose file is damaged, is run again."""
+        path = self.cells / f"{name}.json"
+        try:
+            outcome = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        check_version(path, outcome["format_version"], FORMAT_VERSION)
+        return outcome if "figures" in outcome else None
+
+    def record(self, name: str, outcome: Outcome) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **outcome}, allow_nan=False)
+        write_atomically(self.cells / f"{name}.json", text.encode())
+
+    def publish(self, outputs: Mapping[str, bytes]) -> None:
+        """Write the table and the report. Those of a different sweep move to earlier/N."""
+        present = [path for name in OUTPUTS if (path := self.folder / name).exists()]
+        table = self.folder / OUTPUTS[0]
+        if present and not (table.exists() and table.read_bytes() == outputs[table.name]):
+            archives = (self.folder / "earlier" / str(number) for number in count(1))
+            archive = next(path for path in archives if not path.exists())
+            archive.mkdir(parents=True)
+            for path in reversed(present):
+                path.rename(archive / path.name)
+        for name in OUTPUTS:
+            if name in outputs:
+                write_atomically(self.folder / name, outputs[name])

@@ -1,0 +1,90 @@
+"""A sweep's tidy table: one row for each figure of each cell."""
+
+import csv as csv_module
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import jax
+import numpy as np
+
+import core_jax
+from core_jax.comparisons import p_from_interval
+from sheaflens.report.page import render
+from sheaflens.result import Figure, Result, plain
+from sheaflens.settings import Settings
+from sheaflens.studies.findings import versions
+from sheaflens.studies.sweep.config import SweepConfig
+from sheaflens.studies.sweep.store import Outcome
+
+Row = dict[str, Any]
+
+COLUMNS = {
+    **dict.fromkeys(("model", "data", "protocol"), "string"),
+    "layer": "int64",
+    "restriction": "string",
+    **dict.fromkeys(("k", "m", "seed"), "int64"),
+    "figure": "string",
+    **dict.fromkeys(("value", "low", "high", "null", "p", "p_holm"), "float64"),
+    "error": "string",
+}
+RANGES = ("stability.h0", "stability.h1")  # their brackets are not 95% intervals
+
+
+def rows(labels: Mapping[str, Any], finished: Sequence[tuple[Settings, Outcome]]) -> list[Row]:
+    """A failed cell has one row, which holds its error."""
+    found = []
+    for cell, outcome in finished:
+        place = {name: getattr(cell, name, None) for name in COLUMNS} | dict(labels)
+        if "error" in outcome:
+            found.append(place | {"error": outcome["error"]})
+        found += [place | {"figure": n, **f} for n, f in outcome.get("figures", {}).items()]
+    return found
+
+
+def result(config: SweepConfig, table: list[Row], sources: Sequence[Mapping[str, Any]]) -> Result:
+    """Test each figure that has a null, and correct over all of them."""
+    names = ("value", "low", "high", "null")
+    tested = [r for r in table if r["figure"] not in RANGES and None not in map(r.get, names)]
+    p = p_from_interval(*np.array([[row[n] for row in tested] for n in names], float))
+    for row, raw, corrected in zip(tested, p.tolist(), core_jax.holm(p).tolist(), strict=True):
+        row.update(p=raw, p_holm=corrected)
+    failed = sum(row["error"] is not None for row in table)
+    summary = {
+        "sweep.finished": Figure(sum(row["figure"] == "spectrum.gap" for row in table)),
+        "sweep.failed": Figure(failed),
+        "sweep.comparisons": Figure(len(tested)),
+    }
+    title = ", ".join(dict.fromkeys(source["model"] or source["data"] for source in sources))
+    provenance: dict[str, Any] = {"model": title, "sources": list(sources), "versions": versions()}
+    provenance["devices"] = jax.local_device_count()
+    details = {"table": {name: [row[name] for row in table] for name in COLUMNS}}
+    note = "table.parquet has a row for each figure of each cell."
+    return Result("sweep", plain(asdict(config)), provenance, summary, details, (note,))
+
+
+def outputs(result: Result, *, csv: bool) -> dict[str, bytes]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns, parquet = result.details["table"], io.BytesIO()
+    schema = pa.schema(COLUMNS.items(), metadata={"sheaflens.format_version": "1"})
+    pq.write_table(pa.table(columns, schema), parquet)
+    files = {
+        "table.parquet": parquet.getvalue(),
+        "report.html": render(result).encode(),
+        "result.json": result.to_json().encode(),
+    }
+    if csv:
+        text = io.StringIO()
+        lines = zip(*columns.values(), strict=True)
+        csv_module.writer(text).writerows([list(columns), *(map(_as_text, line) for line in lines)])
+        files["table.csv"] = text.getvalue().encode("utf-8-sig")
+    return files
+
+
+def _as_text(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if formula else cell

@@ -1,0 +1,2 @@
+# Cached activations and sweep cells are keyed by this: raise it whenever a figure would change.
+VERSION = "0.1.0"

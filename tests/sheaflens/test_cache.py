@@ -1,0 +1,92 @@
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import counted_passes, run_cli, tiny_model, tiny_tokenizer
+
+import sheaflens as sl
+from frontend_torch.hooks import at_layer
+
+TEXTS = ["The cat sat on the mat.", "Something else entirely."]
+
+
+def test_a_second_reading_makes_no_pass(tiny, tmp_path):
+    expected = sl.activations(tiny(), TEXTS)
+    with sl.ActivationCache(tmp_path).use():
+        sl.activations(tiny(), TEXTS)
+        with counted_passes(tiny()) as passes:
+            np.testing.assert_array_equal(sl.activations(tiny(), TEXTS[::-1]), expected[::-1])
+    assert not passes
+
+
+def test_everything_that_changes_the_numbers_changes_the_key(tokenizer, tmp_path):
+    model = tiny_model("llama", tokenizer)
+
+    def check(model, texts=TEXTS, **options):
+        with sl.ActivationCache(tmp_path).use():
+            cached = sl.activations(model, texts, **options)
+        np.testing.assert_array_equal(cached, sl.activations(model, texts, **options))
+
+    for options in ({}, {"layer": 1}, {"pooling": "last"}, {"protocol": "paper"}):
+        check(model, **options)
+    check(model, TEXTS[:1])
+    check(sl.Model(model.hf, tiny_tokenizer(adds_bos=True)), protocol="paper")
+    check(tiny_model("llama", tokenizer, rms_norm_eps=0.1))
+    with at_layer(model, 1, lambda h: h + 1):
+        check(model)
+    with torch.no_grad():
+        model.blocks[0].mlp.up_proj.weight[3, 5] += 1
+    check(model)
+    model.hf.bfloat16()
+    check(model)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-5], lambda b: b[:-1] + bytes([b[-1] ^ 1]), lambda b: b""]
+)
+def test_a_damaged_entry_is_read_again(tiny, tmp_path, damage):
+    with sl.ActivationCache(tmp_path).use():
+        first = sl.activations(tiny(), TEXTS)
+        (entry,) = tmp_path.iterdir()
+        entry.write_bytes(damage(whole := entry.read_bytes()))
+        np.testing.assert_array_equal(sl.activations(tiny(), TEXTS), first)
+    assert entry.read_bytes() == whole
+
+
+def test_a_full_disk_costs_only_time(tiny, tmp_path, monkeypatch):
+    def full(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with sl.ActivationCache(tmp_path).use(), pytest.warns(match="not being cached"):
+        assert sl.activations(tiny(), TEXTS).shape == (2, 32)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_least_recently_used_go_first_and_clearing_spares_other_files():
+    cache, entry = sl.ActivationCache(limit_gb=20e-6), {"x": np.zeros(1000)}
+    for age, key in enumerate("ab"):
+        cache.put(key, entry)
+        os.utime(cache._path(key), (age, age))
+    cache.get("a")
+    cache.put("c", entry)
+    assert [key for key in "abc" if cache.get(key)] == ["a", "c"] and cache.size() <= 20_000
+    (notes := cache.folder / "notes.txt").touch()
+    assert run_cli("cache", "--clear") == 0
+    assert list(cache.folder.iterdir()) == [notes]
+
+
+def test_users_of_one_cache_never_see_part_of_an_entry(tmp_path):
+    def use(worker):
+        cache = sl.ActivationCache(tmp_path, limit_gb=300e-6)
+        for step in range(100):
+            cache.put(str((step + worker) % 5), {"x": np.full(10_000, (step + worker) % 5)})
+            assert (found := cache.get(str(step % 5))) is None or (found["x"] == step % 5).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(use, range(4)))
