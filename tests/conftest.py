@@ -9,7 +9,9 @@ from helpers import tiny_model, tiny_tokenizer
 from hypothesis import settings
 
 import sheaflens as sl
+from sheaflens.cli import tune_process
 
+tune_process()  # so that a study rounds alike here and in a command that a test starts
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 

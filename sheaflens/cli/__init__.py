@@ -19,11 +19,21 @@ for module in (analyze, influence, retrieve, steer, lens, topology, sweep, cache
     app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
-def main() -> None:
-    """Bad input is one line and exit status 1. SHEAFLENS_DEBUG=1 shows the traceback."""
+def tune_process() -> None:
+    """Settings for a process that is ours alone. The library never makes them for a caller."""
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Tuning GPU products takes seconds for each kernel, gains microseconds, and lets the rounding
+    # change from run to run.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+    )
+
+
+def main() -> None:
+    """Bad input is one line and exit status 1. SHEAFLENS_DEBUG=1 shows the traceback."""
+    tune_process()
     try:
         with ActivationCache().use():
             app(prog_name="sheaflens")

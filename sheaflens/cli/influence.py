@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, listed
+from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, layer_list, listed
 
 
 def influence(
@@ -26,15 +26,15 @@ def influence(
     """Test how much H⁰ and H¹ matter to the output, against matched controls."""
     settings = fit.settings()
     read = pairs.read(settings)
-    chosen = None if layers == "all" else listed(layers, int, "--layers")
-    loaded = model.load([settings.layer, *(chosen or ())])
+    chosen = layer_list(layers)
+    loaded = model.load([settings.layer], chosen)
     from sheaflens.studies.influence import influence_study
 
     result = influence_study(
         loaded,
         read,
         settings,
-        layers="all" if layers == "all" else chosen,
+        layers=chosen,
         target=target,
         effect=effect,
         texts=texts,

@@ -43,11 +43,13 @@ class ModelOptions:
     blocks: Annotated[str | None, option("Model", "Path of the blocks, if not found.")] = None
     token_budget: Annotated[int | None, option("Model", "Most tokens in a batch.")] = None
 
-    def load(self, layers: Sequence[int | None] = ()) -> Model:
-        """Load the model, after checking `layers` against its config."""
+    def load(
+        self, layers: Sequence[int | None] = (), more: Sequence[int] | str | None = None
+    ) -> Model:
+        """Load the model, after checking --layer and --layers against its config."""
         from frontend_torch.loading import check_layers, load_model
 
-        if asked := [layer for layer in layers if layer is not None]:
+        if asked := [layer for layer in (*layers, *(more or ())) if isinstance(layer, int)]:
             check_layers(self.model, asked, revision=self.revision)
         options = asdict(self)
         return load_model(options.pop("model"), **options)
@@ -141,6 +143,10 @@ def listed(text: str | None, kind: Callable[[str], T], flag: str) -> list[T] | N
         return None if text is None else [kind(part.strip()) for part in text.split(",")]
     except ValueError:
         raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
+
+
+def layer_list(text: str | None) -> list[int] | Literal["all"] | None:
+    return "all" if text == "all" else listed(text, int, "--layers")
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from sheaflens.cli.options import ModelOptions, Output, PairOptions, listed, option
+from sheaflens.cli.options import ModelOptions, Output, PairOptions, layer_list, listed, option
 from sheaflens.settings import Settings
 
 
@@ -33,16 +33,16 @@ def topology(
 ) -> None:
     """Look for holes in the activations and holonomy around layers, against nulls."""
     settings = Settings(layer, k, protocol=protocol, pooling=pooling, shuffle=shuffle, seed=seed)
-    chosen = None if layers == "all" else listed(layers, int, "--layers")
+    chosen = layer_list(layers)
     levels, read = listed(percentiles, int, "--percentiles"), pairs.read()
     from sheaflens.studies import topology as study
 
     study.checked_inputs(read, settings, points, levels, draws)
     result = study.topology(
-        model.load([layer, *(chosen or ())]),
+        model.load([layer], chosen),
         read,
         settings,
-        layers="all" if layers == "all" else chosen,
+        layers=chosen,
         points=points,
         percentiles=levels,
         draws=draws,

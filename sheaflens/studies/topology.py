@@ -23,7 +23,7 @@ from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import FEWEST_PAIRS, Settings
 from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps.pairs import Pair
+from sheaflens.studies.steps.pairs import Pair, check_pairs
 
 Clouds = Mapping[int, Float[Array, "points k"]]  # by layer
 
@@ -91,8 +91,7 @@ def checked_inputs(
     draws: int,
 ) -> tuple[list[str], int, list[int]]:
     """The texts, k and the percentiles, after every check that needs no model."""
-    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
-        raise InputError("Give a list of (text, text) pairs, such as read_pairs returns.")
+    check_pairs(pairs)
     if (settings.m, settings.fit) != (None, None) or settings.restriction not in (None, "pca"):
         raise InputError("The topology study always uses PCA: leave m, fit and restriction unset.")
     # Paraphrases lie close together, which no Gaussian null allows for. So a pair gives one point.

@@ -67,6 +67,11 @@ class ModelVectors(PairVectors):
         return located(self.solve(k, m, restriction, seed), self.origin)
 
 
+def check_pairs(pairs: Sequence[Pair]) -> None:
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise InputError("Give a list of (text, text) pairs, such as read_pairs returns.")
+
+
 def split_pairs(
     findings: Findings,
     pairs: Sequence[Pair] | None,
@@ -76,8 +81,7 @@ def split_pairs(
 ) -> PairSplit:
     """Choose the pairs, refuse any text that the model cannot read, and report the choice."""
     pairs = read_pairs() if pairs is None else pairs
-    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
-        raise InputError("Give a list of (text, text) pairs, such as read_pairs returns.")
+    check_pairs(pairs)
     negatives = getattr(pairs, "negatives", ())
     split = settings.split(len(pairs), len(negatives))
     fitted, held_out = ([pairs[i] for i in part] for part in split[:2])
