@@ -37,7 +37,8 @@ def restrict(
     width = min(max(site.shape[1] for site in sites), (len(sites[0]) + 1) // 2)
     if not 1 <= rank <= width:
         raise ValueError(f"The restriction maps need a rank from 1 to {width}, not {rank}.")
-    return _restrict(jnp.stack([_whiten(as_float(x), width) for x in sites]), pairs, rank)
+    whitened = jnp.stack([_whiten(as_float(x), width) for x in sites])
+    return _restrict(whitened, jnp.asarray(pairs), rank)
 
 
 @kernel()

@@ -61,8 +61,8 @@ def gromov_hausdorff(
     f, g = unlike.argmin(1), unlike.argmin(0)
     rows, columns = linear_sum_assignment(unlike)
     f[rows], g[columns] = columns, rows
-    starts = np.stack([np.arange(n) % m, f]), np.stack([np.arange(m) % n, g])
-    distortion, pairs = _search(dx, dy, *starts, key, restarts)
+    fs, gs = map(jnp.asarray, (np.stack([np.arange(n) % m, f]), np.stack([np.arange(m) % n, g])))
+    distortion, pairs = _search(dx, dy, fs, gs, key, restarts)
     return Bounds(_lower_bound(dx, dy), distortion / 2, np.unique(pairs, axis=0))
 
 
@@ -78,14 +78,20 @@ def agreement(dx: Metric, dy: Metric, *, key: PRNGKeyArray, n_draws: int = 199) 
 
 
 @kernel()
+def same_prompt_bound(dx: Metric, dy: Metric) -> Float[Array, ""]:
+    """The upper bound at unit diameter from pairing row i with row i, without a search."""
+    return jnp.abs(dx / dx.max() - dy / dy.max()).max() / 2
+
+
+@kernel()
 def circuit_agreements(
     dx: Metric, writes: Writes, circuits: Int[Array, "circuits chosen"]
 ) -> tuple[Float[Array, " circuits"], Float[Array, " circuits"]]:
-    """From dx to each circuit: `Agreement`'s RMS, and the same-prompt bound at unit diameter."""
+    """From dx to each circuit: `Agreement`'s RMS, and `same_prompt_bound`."""
 
     def measure(chosen: Int[Array, " chosen"]) -> tuple[Array, Array]:
         dy = metric(writes.joined(chosen))
-        return _rms(dx, dy), jnp.abs(dx / dx.max() - dy / dy.max()).max() / 2
+        return _rms(dx, dy), same_prompt_bound(dx, dy)
 
     return jax.lax.map(measure, circuits)
 

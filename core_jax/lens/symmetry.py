@@ -57,8 +57,8 @@ def token_maps(
 def permutation_errors(maps: Maps) -> Errors:
     """For centred maps. The RMS over the group is √2·‖M − C·tr M/(n − 1)‖ / ‖M‖."""
     n = maps.shape[-1]
-    eye, norm = np.eye(n, dtype=maps.dtype), jnp.linalg.matrix_norm(maps)
-    generators = eye[[1, 0, *range(2, n)]], np.roll(eye, 1, 0)
+    eye, norm = jnp.eye(n, dtype=maps.dtype), jnp.linalg.matrix_norm(maps)
+    generators = eye[np.r_[1, 0, 2:n]], jnp.roll(eye, 1, 0)
     swap, cycle = (equivariance_error(maps, rho, rho) for rho in generators)
     scale = jnp.linalg.trace(maps) / (n - 1)
     residual = jnp.linalg.matrix_norm(maps - scale[..., None, None] * (eye - 1 / n))

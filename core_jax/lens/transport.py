@@ -108,14 +108,14 @@ def stability(
     within, between, centred = measure(0, orders)
     null = np.array([measure(i, orders[:NULL_RESAMPLES]).mean(1) for i in range(1, count)]).T
     with np.errstate(divide="ignore", invalid="ignore"):  # constant writes have no ratio
-        ratios = (middle(within / far, within.mean() / far.mean()) for far in (between, centred))
-        return Stability(middle(within), middle(between), *ratios, *(null[0] / null[1:]))
+        raw, shifted = (middle(within / d, within.mean() / d.mean()) for d in (between, centred))
+        return Stability(middle(within), middle(between), raw, shifted, *(null[0] / null[1:]))
 
 
 def _costs(x: Float[ArrayLike, "n d"], y: Float[ArrayLike, "m d"]) -> Costs:
     """In float64, since float32 products put equal points 0.03% of the radius apart."""
     with jax.enable_x64(True):
-        costs = np.asarray(distances(np.asarray(x, np.float64), np.asarray(y, np.float64)))
+        costs = np.asarray(distances(*(jax.device_put(np.asarray(p, float)) for p in (x, y))))
     if not np.isfinite(costs).all():
         raise ValueError("The points hold inf or NaN: remove those rows.")
     return costs

@@ -22,6 +22,7 @@ MOST_PROMPTS = 1000
 FEWEST_IN_CLASS = 10
 MOST_NUMERIC_CLASSES = 10  # numeric labels with more values than this are a quantity
 MOST_CONDITIONS = 10
+FEWEST_SYMMETRY = 4
 MOST_SYMMETRY = 100
 COLUMNS = ("prompt", "label", "answer", "wrong", "condition")
 
@@ -71,12 +72,9 @@ class Task:
     @property
     def numbers(self) -> list[float] | None:
         """The labels, if they are a quantity and not classes."""
-        try:
-            values = [float(prompt.label) for prompt in self.prompts]
-        except ValueError:
-            return None
-        many = len(set(values)) > MOST_NUMERIC_CLASSES
-        return values if many and all(map(math.isfinite, values)) else None
+        values = [_number(prompt.label) for prompt in self.prompts]
+        numbers = [value for value in values if value is not None]
+        return numbers if len(set(numbers)) > MOST_NUMERIC_CLASSES and numbers == values else None
 
     @property
     def classes(self) -> list[str]:
@@ -111,6 +109,10 @@ class Task:
             )
         if len(classes := Counter(self.classes)) < 2:
             return f"every label is {quote(self.classes[0])}; give prompts of two or more classes."
+        words = [label for label in classes if _number(label) is None]
+        digits = sum(any(map(str.isdigit, label)) for label in classes)
+        if words and digits > MOST_NUMERIC_CLASSES and min(classes.values()) < FEWEST_IN_CLASS:
+            return f"the label {quote(words[0])} is not a number; write each like 1234.5."
         conditions = Counter(prompt.condition for prompt in self.prompts)
         for kind, counts in (("label", classes), ("condition", conditions)):
             name, count = counts.most_common()[-1]
@@ -123,9 +125,9 @@ class Task:
             return (
                 f"{len(conditions)} conditions are over the limit of {MOST_CONDITIONS}; merge some."
             )
-        words = self.symmetry
-        if words and not (3 <= len(words) == len(set(words) - {""}) <= MOST_SYMMETRY):
-            return f"symmetry must list 3 to {MOST_SYMMETRY} words, each once."
+        size = len(self.symmetry)
+        if size and not FEWEST_SYMMETRY <= size == len({*self.symmetry} - {""}) <= MOST_SYMMETRY:
+            return f"symmetry must list {FEWEST_SYMMETRY} to {MOST_SYMMETRY} words, each once."
         return None
 
 
@@ -145,6 +147,13 @@ def read_task(source: Named) -> Task:
         table = _inline(file, prompts)
     symmetry = texts(document.get("symmetry", []), f"{file.name}: symmetry")
     return _from_table(table, tuple(symmetry), separator)
+
+
+def _number(label: str) -> float | None:
+    try:
+        return value if math.isfinite(value := float(label)) else None
+    except ValueError:
+        return None
 
 
 def _inline(file: File, prompts: Any) -> Table:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
@@ -38,6 +39,12 @@ class Binding:
     def slots(self) -> list[Slot]:
         """The attention of each head's layer at its position. Heads may share a slot."""
         return [self._slot(i) for i in range(len(self.circuit.heads))]
+
+    @property
+    def n_distinct(self) -> int:
+        """How many prompts differ by the last site. The others give the same writes again."""
+        ends = self.columns.max(0) + 1
+        return len({row[:end] for row, end in zip(self.tokens, ends, strict=True)})
 
     def record(
         self, probes: int = 0, watched: Sequence[int] = (), seed: int = 0
@@ -88,6 +95,11 @@ def bind(model: Model, circuit: Circuit, task: Task) -> Binding:
     rows = list(zip(texts, tokens, named, strict=True))
     columns = np.array([[_column(site, *row) for row in rows] for site in circuit.sites])
     bound = Binding(model, circuit, tokens, columns)
+    if bound.n_distinct < 2:
+        raise InputError(
+            f"Every prompt of {task.name} is the same up to the last site of {circuit.name}, so "
+            "its writes never vary: correct the positions."
+        )
     for a, b in circuit.edges:
         if not bound.reaches(a, b):
             later = np.flatnonzero(columns[a] > columns[b])
@@ -135,7 +147,7 @@ def find_induction(model: Model, seed: int = 0) -> Circuit:
     names = {
         role: [f"{layer}.{head}" for layer, head in heads] for role, (heads, _) in found.items()
     }
-    roles = {
+    roles: dict[str, dict[str, Any]] = {
         "previous token": {"heads": names["previous token"], "position": "answer"},
         "induction": {"heads": names["induction"], "copies": True},
     }

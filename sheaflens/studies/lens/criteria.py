@@ -33,6 +33,10 @@ class Sample:
     def x(self) -> Float[Array, "prompts width"]:
         return self.writes.joined(self.circuits[0])
 
+    @property
+    def random(self) -> Int[Array, "circuits heads"]:
+        return jnp.asarray(self.circuits[1:])
+
     def null(
         self,
         figure: str,
@@ -55,7 +59,7 @@ def c10(
 ) -> Criterion:
     chosen = sample.circuits[0]
     found = fisher.curvature(sample.x, factors.joined(chosen), targets, key=key)
-    r2, anisotropy = fisher.circuit_curvatures(sample.writes, factors, targets, sample.circuits[1:])
+    r2, anisotropy = fisher.circuit_curvatures(sample.writes, factors, targets, sample.random)
     values, axes = map(np.asarray, found.ellipsoid)
     widths = [site.shape[1] for site in sample.writes.separate(chosen)]
     return Criterion.of(
@@ -173,8 +177,8 @@ def m12(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
     raw = gromov.gromov_hausdorff(dx, dy, key=search)
     unit = gromov.gromov_hausdorff(dx / sizes[0], dy / sizes[1], key=search)
     found = gromov.agreement(dx, dy, key=shuffles)
-    here, here_bound = gromov.circuit_agreements(dy, first.writes, first.circuits[1:])
-    there, there_bound = gromov.circuit_agreements(dx, second.writes, second.circuits[1:])
+    here, here_bound = gromov.circuit_agreements(dy, first.writes, first.random)
+    there, there_bound = gromov.circuit_agreements(dx, second.writes, second.random)
 
     def bounded(bounds: gromov.Bounds, scale: float) -> Interval:
         return Interval(bounds.upper / scale, bounds.lower / scale, bounds.upper / scale)
@@ -190,7 +194,7 @@ def m12(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
         ratio=bounded(raw, min(sizes)),
         distance=bounded(raw, 1),
         unit=bounded(unit, 1),
-        unit_same_prompts=gromov.circuit_agreements(dx, second.writes, second.circuits[:1])[1][0],
+        unit_same_prompts=gromov.same_prompt_bound(dx, dy),
         unit_random=middle(here_bound),
         unit_compared_random=middle(there_bound),
         distortion=found.observed,

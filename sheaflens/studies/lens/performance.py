@@ -30,7 +30,7 @@ class Answers:
     def report(self, findings: Findings, prefix: str, found: Recording, key: PRNGKeyArray) -> None:
         if not self.watched:
             return
-        paired = any(self.wrong.any(1))
+        paired = self.wrong.any()
         scored = self.right.any(1) & (self.wrong.any(1) | (not paired))
         if not scored.all():
             findings.notes.append(

@@ -19,6 +19,7 @@ from frontend_torch.spans import continuation
 from sheaflens.circuits import Circuit, Task, check_pairing, generate_task, read_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.generators import DEFAULT_PROMPTS
+from sheaflens.circuits.task import FEWEST_SYMMETRY
 from sheaflens.errors import InputError
 from sheaflens.result import Result
 from sheaflens.settings import Settings
@@ -91,8 +92,8 @@ def lens(
         found["m12"] = criteria.m12(sample, compared, keys["m12"])
 
     for code, criterion in found.items():
-        if (n := len(task.prompts)) < ENOUGH_PROMPTS.get(code, 0):
-            criterion.doubt = f"It needs {ENOUGH_PROMPTS[code]} prompts, and had {n}."
+        if (n := first.n_distinct) < ENOUGH_PROMPTS.get(code, 0):
+            criterion.doubt = f"It needs {ENOUGH_PROMPTS[code]} distinct prompts, and had {n}."
         criterion.report(findings, code)
     findings.details["patterns"] = patterns({code: c.outcome for code, c in found.items()})
     return findings.result()
@@ -146,7 +147,7 @@ def _bind_all(
     chosen = [(each, choose_circuit(each, named)) for each, named in asked]
     if not all(known for _, known in chosen):
         check_pairing("induction", task)
-    bound = [known and bind(each, known, task) for each, known in chosen]
+    bound = [bind(each, known, task) if known else None for each, known in chosen]
     return [
         done or bind(each, find_induction(each, seed), task)
         for done, (each, _) in zip(bound, chosen, strict=True)
@@ -177,7 +178,7 @@ def _note_overlap(findings: Findings, circuit: Circuit, sample: criteria.Sample)
     heads = np.isin(sample.circuits[1:], sample.circuits[0]).sum(1).mean()
     findings.notes.append(
         f"A random circuit shares on average {heads + mlps:.1f} of the {len(circuit.sites)} sites"
-        + (f", with all {mlps} MLPs: a layer has no other to draw." if mlps else ".")
+        + (", among them every MLP, since a layer has only one." if mlps else ".")
     )
 
 
@@ -200,8 +201,8 @@ def _symmetry(
     ids = {word: tokens[0] for word, tokens in spelled.items() if len(tokens) == 1}
     if long := [word for word in spelled if word not in ids]:
         findings.notes.append(f"C13 leaves out words of several tokens: {', '.join(long)}.")
-    if len(ids) < 3:
-        return Criterion(skipped="Fewer than three words of the symmetry are single tokens.")
+    if len(ids) < FEWEST_SYMMETRY:
+        return Criterion(skipped=f"Only {len(ids)} words of the symmetry are single tokens.")
     layers, n_heads = sorted({site.layer for site in sites}), head_shape(model)[0]
     maps = token_maps(*map(bridge.to_jax, token_paths(model, layers, list(ids.values()))))
     shown = {site.name: layers.index(site.layer) * n_heads + (site.head or 0) for site in sites}

@@ -149,7 +149,7 @@ PATTERNS: list[tuple[dict[str, str], str, str]] = [
     ),
     (
         {"c10": "fail", "m10": "fail"},
-        "Neither curvature nor agreement along edges lends the claim support.",
+        "No claim of task-aligned geometry: neither the curvature nor the edges pass.",
         "Whether the circuit is wrong: it may work through a feature other than the label.",
     ),
     (

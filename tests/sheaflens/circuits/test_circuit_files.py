@@ -62,8 +62,8 @@ def test_a_task_reads_alike_from_a_table_and_from_toml(write):
     table = read_task(write("t.csv", HEADER, *ROWS, ROWS[0]))
     assert table.prompts[0] == Prompt("The cat 0 runs", "a", {"S": 8}, ("is", "was"), ("are",))
     assert table.source.left_out == {"repeating a prompt": 1}
-    linked = read_task(write("t.toml", 'prompts = "t.csv"', 'symmetry = ["a", "b", "c"]'))
-    assert (linked.prompts, linked.symmetry) == (table.prompts, ("a", "b", "c"))
+    linked = read_task(write("t.toml", 'prompts = "t.csv"', 'symmetry = ["a", "b", "c", "d"]'))
+    assert (linked.prompts, linked.symmetry) == (table.prompts, ("a", "b", "c", "d"))
     cells = [zip(HEADER.split(","), row.split(","), strict=True) for row in ROWS]
     tables = [
         "[[prompts]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in row) for row in cells
@@ -80,6 +80,7 @@ def test_a_task_reads_alike_from_a_table_and_from_toml(write):
         ([*ROWS, "A dog,a,,are"], "line 42: answer is empty"),
         ([*ROWS, "[[S:A]] [[S:dog]],a,is,are"], "line 42: the position S is marked twice"),
         ([*ROWS, "A dog,a,is,are"], "position S is missing from 1 .* 'A dog'"),
+        ([f"p{i},{i or 'NA'},is,are" for i in range(40)], "'NA' is not a number"),
         (ROWS[:39], "39 distinct prompts are too few"),
     ],
 )

@@ -27,8 +27,8 @@ def sections(result: Result) -> Iterator[Section]:
     )
     yield Section(
         "Verdict",
-        f"The circuit {settings['circuit']}, on {settings['prompts']} prompts of "
-        f"{settings['task']}. {counts}",
+        f"Circuit: {settings['circuit']}. Task: {settings['task']}, with "
+        f"{settings['prompts']} prompts. {counts}",
         "A criterion passes only if the whole interval meets each published threshold and the "
         "value beats each null at p ≤ 0.05. Noise meets several of the thresholds, so neither "
         "half is enough. Whatever is fitted is scored on the other half of the prompts.",
@@ -144,11 +144,11 @@ def _patterns(result: Result) -> Section:
         for code in ("c10", "c13")
         if result.details["criteria"][code]["outcome"] == "fail"
     ]
-    text = "" if rows else "These outcomes form none of the framework's evidence patterns. "
+    text = "" if rows else "These outcomes form none of the published evidence patterns. "
     text += "Geometry can back causal evidence for a circuit, but never replaces it."
     if failed:
         text += (
-            f" The framework reads a failed {' or '.join(failed)} as a warning that the structure "
+            f" A failed {' or '.join(failed)} is a warning that the circuit's structure "
             "does not match the claim, as this task's label and symmetry state it."
         )
     table = Table(["pattern", "what it supports", "what it leaves open"], rows, prose=True)
