@@ -99,7 +99,6 @@ def gromov(seed: int) -> list[Row]:
             OURS: lambda dx=dx, dy=dy: gromov_hausdorff(dx, dy, key=jax.random.key(seed)).upper,
             "dgh, defaults": Contender(dgh, warm_up=warm_up),
             "dgh, c = 1e8, 100 steps": Contender(partial(dgh, c=1e8), warm_up=warm_up),
-            "dgh, c = 1e14, 100 steps": Contender(partial(dgh, c=1e14), warm_up=warm_up),
             "dgh, c = 1e8, 10 steps": Contender(
                 partial(dgh, c=1e8, iter_budget=10), warm_up=warm_up
             ),

@@ -11,7 +11,7 @@ from sheaflens import Figure
 from sheaflens.studies.lens import criteria
 from sheaflens.studies.lens.verdict import Criterion, Null, Threshold, patterns
 
-N, LAYERS, HEADS, SIZE = 40, 6, 8, 5
+N, LAYERS, HEADS, SIZE = 60, 6, 8, 5
 OWN = np.arange(LAYERS) * HEADS  # head 0 of each layer
 LABELS = np.arange(N) % 2
 EDGES = [(0, 1), (1, 2), (0, 2)]
