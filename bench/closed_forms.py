@@ -23,11 +23,13 @@ class Fit(NamedTuple):
         return self.axes if self.transform is None else self.axes @ self.transform
 
 
-def paraphrase_like(pairs: int, d: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def paraphrase_like(
+    pairs: int, d: int, seed: int, spread: float = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """Pairs with an offset and a power-law spectrum, as pooled activations have."""
     rng = np.random.default_rng(seed)
     scales = 10 * np.arange(1, d + 1) ** -0.5
-    noise = scales * rng.uniform(0.2, 0.6, d)
+    noise = spread * scales * rng.uniform(0.2, 0.6, d)
     x = rng.normal(size=(pairs, d)) * scales + rng.normal(size=(2, pairs, d)) * noise
     a, b = (x[..., rng.permutation(d)] + rng.normal(size=d)).astype(np.float32, order="C")
     return a, b

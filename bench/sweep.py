@@ -60,7 +60,7 @@ def main(argv: list[str] | None = None) -> None:
         if not args.activations:
             layers, *size = args.shape
             np.save(
-                path, [closed_forms.paraphrase_like(*size, args.seed + i) for i in range(layers)]
+                path, [closed_forms.paraphrase_like(*size, args.seed + i, 4) for i in range(layers)]
             )
         x, runs = np.load(path), itertools.count()
         grid = {"restrictions": MAPS, "k": args.k, "seeds": range(args.seeds)}

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from core_jax.numerics import eigh_descending, in_enough_precision, kernel, noise_floor
+from core_jax.numerics import eigh_descending, in_enough_precision, kernel, noise_floor, solve_each
 from core_jax.stability import overlap
 
 FAMILIES = ("variance_matched", "norm_matched", "random")
@@ -57,7 +57,7 @@ def _token_spectrum(
 @kernel("count", "d", "m")
 def random_subspaces(key: PRNGKeyArray, count: int, d: int, m: int) -> Float[Array, "count d m"]:
     """Orthonormal frames, uniform in their orientation as well as their span."""
-    q, r = jnp.linalg.qr(jax.random.normal(key, (count, d, m), jnp.float32))
+    q, r = solve_each(jnp.linalg.qr, jax.random.normal(key, (count, d, m), jnp.float32))
     return q * jnp.sign(jnp.diagonal(r, axis1=1, axis2=2))[:, None]
 
 
@@ -80,8 +80,9 @@ def draw_controls(
         raise ValueError(f"Unknown control {family!r}: use {', '.join(FAMILIES)}.")
     if family == "variance_matched":
         gaussians = jax.random.normal(key, (count, *target.shape), target.dtype)
-        match = jax.vmap(_match_energy, in_axes=(0, None, None))
-        write = spectrum.vectors @ match(gaussians, spectrum.values, _energy(target, spectrum))
+        energy = _energy(target, spectrum)
+        matched = solve_each(lambda g: _match_energy(g, spectrum.values, energy), gaussians)
+        write = spectrum.vectors @ matched
     else:
         write = random_subspaces(key, count, *target.shape)
     read = jnp.broadcast_to(target, write.shape) if family == "norm_matched" else write

@@ -122,7 +122,21 @@ def with_ridge(matrix: Float[Array, "k k"], share: float) -> Float[Array, "k k"]
     return matrix + share * jnp.diagonal(matrix).mean() * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
-def over_leading_axes(function: Callable[P, R], count: int) -> Callable[P, R]:
-    for _ in range(count):
-        function = jax.vmap(function)
-    return function
+def solve_each(function: Callable[[Any], R], inputs: Any, at_once: int | None = None) -> R:
+    """`vmap` for a function that factorises matrices, with at most `at_once` rows in memory.
+
+    On a CPU it loops instead. A batched LAPACK call there holds one of XLA's threads while it
+    waits for the others, so as many such calls at once as there are threads never return.
+    """
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(function, inputs)
+    if at_once is None:
+        return jax.vmap(function)(inputs)
+    return jax.lax.map(function, inputs, batch_size=at_once)
+
+
+def over_leading_axes(function: Callable[..., R], count: int) -> Callable[..., R]:
+    if count == 0:
+        return function
+    inner = over_leading_axes(function, count - 1)
+    return lambda *arrays: solve_each(lambda row: inner(*row), arrays)

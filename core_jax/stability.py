@@ -13,7 +13,7 @@ from core_jax.decomposition import Decomposition
 from core_jax.fit import fit_sheaf
 from core_jax.intervals import Interval
 from core_jax.moments import pair_moments
-from core_jax.numerics import in_enough_precision, kernel, lapack_threads, spread
+from core_jax.numerics import in_enough_precision, kernel, lapack_threads, solve_each, spread
 from core_jax.restrictions import CLOSED_FORMS, laplacian
 
 Side = Float[Array, "pairs d"]
@@ -155,7 +155,7 @@ def _refit(
         # No eigenvector of L is used, so only its small eigenvalues' own accuracy matters.
         return values, jnp.maximum(spread(moments.variances), spread(values) / 10)
 
-    return jax.lax.map(refit, subsets, batch_size=REFITS_AT_ONCE)
+    return solve_each(refit, subsets, REFITS_AT_ONCE)
 
 
 @kernel()

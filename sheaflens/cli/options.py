@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from datetime import datetime
 from functools import wraps
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -122,7 +123,9 @@ class Output:
         check_free(self.out or Path("runs", "new"), folder_ok=True)
 
     def finish(self, result: Result) -> None:
-        folder = self.out or Path("runs", f"{result.study}-{datetime.now():%Y%m%d-%H%M%S}")
+        stem = f"{result.study}-{datetime.now():%Y%m%d-%H%M%S}"
+        names = (Path("runs", stem + (f"-{n}" if n else "")) for n in count())
+        folder = self.out or next(name for name in names if not name.exists())
         result.save(folder)
         show(result, folder)
 

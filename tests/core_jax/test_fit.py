@@ -83,6 +83,15 @@ def test_one_shape_compiles_once():
     assert len(events) == 1
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU can hang")
+def test_a_batch_makes_no_batched_lapack_call():
+    """Two at once hang XLA on two cores."""
+    sides = tuple(np.zeros((2, 3, 40, 24), np.float32))
+    text = _fit.lower(sides, None, None, choices=(Choice("cca", 8, 2),)).as_text()
+    calls = [line for line in text.splitlines() if "@lapack" in line]
+    assert calls and not any("tensor<3x" in line for line in calls)
+
+
 def test_every_product_asks_for_full_precision():
     text = _fit.lower(tuple(paired(40, 200)), None, None, choices=(Choice("cca", 8, 2),)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from frontend_torch.digest import digest
 from helpers import tiny_model
 
 import frontend_torch as ft
@@ -29,6 +30,7 @@ def test_low_precision_models_are_read_edited_and_steered(folder, device, option
     exact, model = (ft.load_model(folder, device_map=device, **o) for o in ({}, options))
     assert model.quantization == options.get("quantize")
     assert model.fingerprint == pytest.approx(exact.fingerprint, rel=0.01, abs=1e-6)
+    assert digest(model) not in (None, digest(exact))
     rows, nothing = ft.tokenize(model, TEXTS), ft.Edits.nothing(128)
     ours, truth = (ft.capture_pooled(m, rows, [2])[2].vectors for m in (model, exact))
     assert ours.dtype == torch.float32 and 0 < (ours - truth).norm() < 0.35 * truth.norm()

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import gguf
 import jax
@@ -61,6 +62,19 @@ def test_a_truncated_file_is_named(vector, tmp_path, name):
             path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(sl.InputError, match="damaged"):
         sl.load(tmp_path / name)
+
+
+def test_version_1_files_still_open():
+    """Written once by 0.1.0. Never regenerate them."""
+    folder = Path(__file__).parent / "formats" / "v1"
+    dec, result = sl.load(folder / "decomposition"), sl.load(folder)
+    assert (dec.layer, dec.k, dec.m, dec.restriction) == (2, 8, 2, "pca")
+    assert result["spectrum.gap"].value == pytest.approx(float(dec.gap), rel=1e-5)
+    assert "Spectrum" in str(result)
+    for name in ("vector", "vector.gguf", "vector.safetensors"):
+        vector = sl.load(folder / name)
+        assert (vector.method, vector.alpha, vector.origin) == ("h0_removed", 0.3, dec.origin)
+        np.testing.assert_allclose(np.asarray(vector.vector) @ np.asarray(dec.h0), 0, atol=1e-4)
 
 
 def test_a_newer_format_is_refused(vector, tmp_path):

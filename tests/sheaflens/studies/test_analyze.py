@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -113,3 +114,8 @@ def test_gpt2_on_mrpc_gives_the_float64_spectrum(corpora, gpt2, protocol, expect
     axes = np.linalg.svd(x - x.mean(0), full_matrices=False)[2][:128].T
     vectors = axes @ np.linalg.svd((x[:200] - x[200:]) @ axes)[2].T
     assert max(sine(dec.h0, vectors[:, -20:]), sine(dec.h1, vectors[:, :20])) < 1e-3
+    maps = [
+        dec,
+        *(core_jax.fit_sheaf(a, b, restriction=r) for r in ("cca", "contrastive", "whitened")),
+    ]
+    assert all(core_jax.overlap(u.h0, v.h0) < 0.95 for u, v in combinations(maps, 2))
