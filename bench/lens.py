@@ -136,8 +136,13 @@ def gap(exact: np.ndarray, found) -> float:
 
 CASES = {case.__name__: case for case in (fisher, transport, gromov, angles)}
 
-if __name__ == "__main__":
+
+def main(argv: list[str] | None = None) -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     report([row for name in args.only for row in CASES[name](args.seed)], "error", args.json)
+
+
+if __name__ == "__main__":
+    main()

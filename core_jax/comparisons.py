@@ -39,9 +39,11 @@ def auc(high: Float[Array, " n"], low: Float[Array, " m"], confidence: float = 0
     estimate = wins.mean()
     variance = wins.var(ddof=1) / len(high) + losses.var(ddof=1) / len(low)
     reach = ndtri((1 + confidence) / 2) * jnp.sqrt(variance) / (estimate * (1 - estimate))
-    bounds = (
-        jnp.where(variance > 0, expit(logit(estimate) + r), estimate) for r in (-reach, reach)
-    )
+    bounds = expit(logit(estimate) + jnp.stack([-reach, reach]))
+    # Samples that do not overlap have no variance. They won min(n, m) independent comparisons.
+    exact = ((1 - confidence) / 2) ** (1 / min(len(high), len(low)))
+    bounds = jnp.where(high.min() > low.max(), jnp.array([exact, 1]), bounds)
+    bounds = jnp.where(high.max() < low.min(), jnp.array([0, 1 - exact]), bounds)
     return Interval(estimate, *bounds)
 
 

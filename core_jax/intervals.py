@@ -49,7 +49,10 @@ def from_draws(
     low, high = _quantiles(errors, levels).T
     if method == "basic":
         low, high = -high, -low
-    return Interval(estimate, estimate + low, estimate + high)
+    # A bound of exactly zero must not come out as a rounding error of either sign.
+    rounding = 8 * jnp.finfo(estimate.dtype).eps * jnp.abs(estimate)
+    bounds = (estimate + low, estimate + high)
+    return Interval(estimate, *(jnp.where(jnp.abs(b) < rounding, 0, b) for b in bounds))
 
 
 def jackknife_influence(

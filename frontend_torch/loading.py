@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -63,7 +64,19 @@ def load_model(
             f"{name} lacks {len(missing)} weights, such as {missing[0]}, which would be random: "
             "give a complete causal language model."
         )
-    return Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
+    model = Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
+    model.revision = _commit(name, revision)
+    return model
+
+
+def _commit(name: str | os.PathLike[str], revision: str | None) -> str | None:
+    """The hub commit that was just loaded. The cache keeps each in a folder of that name."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_dir():
+        return None
+    config = try_to_load_from_cache(str(name), "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else revision
 
 
 def count_layers(name: str, *, revision: str | None = None) -> int:

@@ -33,6 +33,7 @@ class Model:
             )
         self.hf = hf
         self.tokenizer = tokenizer
+        self.revision: str | None = None  # the hub commit, which only `load_model` can know
         self.config = hf.config.get_text_config(decoder=True)
         path = _find_blocks(hf, self.config, blocks)
         self.blocks: list[nn.Module] = list(hf.get_submodule(path))

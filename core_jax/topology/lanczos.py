@@ -145,7 +145,11 @@ def _rayleigh_ritz(
     """The operator's own lowest pairs among the locked and leading rows, with their residuals."""
     rows = unit(jnp.concatenate([locked, basis[:count]]))
     images = jax.lax.map(operator, rows)
-    values, vectors = jnp.linalg.eigh(rows @ images.T)
+    # A GPU's matrix product adds its terms in turn, and over a long row loses 1e-4 of the sum.
+    # So the large diagonal comes from a tree-like reduction, and only the rest from a product.
+    quotients = (rows * images).sum(1)
+    rest = rows @ (images - quotients[:, None] * rows).T
+    values, vectors = jnp.linalg.eigh(jnp.diag(quotients) + rest)
     values, rotation = values[:count], vectors.T[:count]
     rows, images = rotation @ rows, rotation @ images
     return values, rows, jnp.linalg.norm(images - values[:, None] * rows, axis=1)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, layer_list, listed
+from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, layer_list
 
 
 def influence(

@@ -59,7 +59,7 @@ class Findings(Figures):
     def result(self) -> Result:
         provenance = {
             "model": self.model.name,
-            "revision": getattr(self.model.hf.config, "_commit_hash", None),
+            "revision": self.model.revision,
             "dtype": str(self.model.hf.dtype).removeprefix("torch."),
             "quantization": self.model.quantization,
             "devices": {"torch": self.model.device.type, "jax": jax.default_backend()},

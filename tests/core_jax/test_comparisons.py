@@ -96,6 +96,15 @@ def test_auc_intervals_cover():
     assert 0.92 <= np.mean((found.low <= truth) & (truth <= found.high)) <= 0.98
 
 
+def test_samples_that_do_not_overlap_still_get_an_interval():
+    x = np.arange(10.0)
+    won, lost = core_jax.auc(x + 20, x), core_jax.auc(x, x + 20)
+    exact = scipy.stats.binomtest(10, 10).proportion_ci()
+    np.testing.assert_allclose(
+        [(won.low, won.high), (1 - lost.high, 1 - lost.low)], [exact] * 2, 1e-5
+    )
+
+
 def test_the_probe_finds_a_gap_and_not_noise():
     low, high = np.random.default_rng(0).normal(size=(2, 5, 100))
     assert probe(low, high + 10).estimate == 1

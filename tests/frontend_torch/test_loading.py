@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 import torch
-from frontend_torch.digest import digest
 from helpers import tiny_model
 
 import frontend_torch as ft
+from frontend_torch.digest import digest
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens."]
 
@@ -74,3 +74,8 @@ def test_missing_weights_are_not_filled_in_at_random(folder, tmp_path):
     (copy / "config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="would be random"):
         ft.load_model(copy, device_map="cpu")
+
+
+@pytest.mark.weights
+def test_a_hub_model_knows_its_commit(gpt2):
+    assert len(gpt2.revision) == 40 and int(gpt2.revision, 16)

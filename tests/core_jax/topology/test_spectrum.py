@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from helpers import compilations
 
+from bench.topology import CASES, neighbour_sheaf
 from core_jax import topology as tp
 from core_jax.topology.spectrum import _strips
 
@@ -95,3 +96,11 @@ def test_refusals(options, message):
     sheaf = tp.constant_sheaf(tp.simplicial_complex(100_000, [(0, 1)]))
     with pytest.raises(ValueError, match=message):
         tp.extreme_eigenpairs(sheaf, key=KEY, **options)
+
+
+@pytest.mark.gpu
+def test_a_large_sheaf_converges_on_a_gpu():
+    """Its eigenvectors are localised, so long float32 sums lose their small terms."""
+    dimension, noise, which = CASES["random-smallest"]
+    sheaf = neighbour_sheaf(10_000, dimension, noise, 0)
+    assert tp.extreme_eigenpairs(sheaf, 20, which, key=KEY).converged
