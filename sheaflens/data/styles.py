@@ -9,7 +9,7 @@ from sheaflens.data.formats import read_table
 from sheaflens.data.source import Source
 from sheaflens.data.table import Schema, Table, column_names
 
-_USAGE = "--columns TARGET,SOURCE"
+_USAGE = "--style-columns TARGET,SOURCE"
 _LAYOUTS = [("target", "source"), ("casual", "formal")]
 
 

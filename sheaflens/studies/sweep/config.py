@@ -119,6 +119,8 @@ def read_sweep(path: str | os.PathLike[str]) -> SweepConfig:
         table = tomllib.loads(file.text())
     except tomllib.TOMLDecodeError as error:
         raise file.error(f"this is not valid TOML: {error}.") from None
+    if not table:
+        raise file.error("the file sets nothing; give at least one key, such as models.")
     known = [field.name for field in fields(SweepConfig)]
     values: dict[str, Any] = {}
     for written, value in table.items():

@@ -24,7 +24,7 @@ def test_columns_of_different_lengths_are_not_paired(write, name, content):
     [
         ("target,source\nx,\n", "source is empty"),
         ("target,source\n,y\nx,z\n", "line 2: target is empty"),
-        ("It is so.,It is not.\n", "--columns TARGET,SOURCE"),
+        ("It is so.,It is not.\n", "--style-columns TARGET,SOURCE"),
     ],
 )
 def test_refusals(write, refusal, content, cause):

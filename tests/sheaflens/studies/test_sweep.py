@@ -234,6 +234,7 @@ def test_a_dry_run_lists_the_cells(config, capsys):
         ("seedz = 1", "use seeds"),
         ('k = "8"', "whole numbers"),
         ("k = [8, 8]", "twice"),
+        ("# empty", "sets nothing"),
         ("k = [", "not valid TOML"),
         ('activations = "s.toml"', "give a .npy"),
         (f"k = {list(range(400))}\nseeds = {list(range(400))}", "over the limit"),
