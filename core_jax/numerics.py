@@ -105,12 +105,6 @@ def signs(columns: Float[Array, "d m"]) -> Float[Array, " m"]:
     return jnp.where(columns.max(0) >= -columns.min(0), 1, -1).astype(columns.dtype)
 
 
-def orthonormalize(columns: Float[Array, "d m"]) -> Float[Array, "d m"]:
-    """An orthonormal basis whose first j columns span the first j given, with signs fixed."""
-    basis = jnp.linalg.qr(columns)[0]
-    return basis * signs(basis)
-
-
 def unit(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
     """Scale to length one along an axis. Zero stays zero."""
     squares = (x * x).sum(axis, keepdims=True)

@@ -120,12 +120,15 @@ class Output:
     ] = None
 
     def __post_init__(self) -> None:
-        check_free(self.out or Path("runs", "new"), folder_ok=True)
+        check_free(self._folder("run"), folder_ok=True)
+
+    def _folder(self, study: str) -> Path:
+        stem = f"{study}-{datetime.now():%Y%m%d-%H%M%S}"
+        names = (Path("runs", stem + (f"-{n}" if n else "")) for n in count())
+        return self.out or next(name for name in names if not name.exists())
 
     def finish(self, result: Result) -> None:
-        stem = f"{result.study}-{datetime.now():%Y%m%d-%H%M%S}"
-        names = (Path("runs", stem + (f"-{n}" if n else "")) for n in count())
-        folder = self.out or next(name for name in names if not name.exists())
+        folder = self._folder(result.study)
         result.save(folder)
         show(result, folder)
 
