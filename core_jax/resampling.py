@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from core_jax.devices import sharded
+from core_jax.numerics import kernel
 
 # Numbers held by one block. On a CPU this stays near the cache; a GPU wants few launches.
 CPU_BLOCK = 1 << 19
@@ -53,6 +54,11 @@ def draw_counts(key: PRNGKeyArray, count: int, n: int) -> Float[Array, "count n"
     where = (jnp.arange(count)[:, None], draw_indices(key, count, n))
     counts = jnp.zeros((count, n), jnp.float32)
     return counts.at[where].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@kernel("count", "n")
+def permutations(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
+    return jax.random.uniform(key, (count, n)).argsort(axis=1)
 
 
 def resampled_sums(

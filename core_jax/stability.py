@@ -14,6 +14,7 @@ from core_jax.fit import fit_sheaf
 from core_jax.intervals import Interval
 from core_jax.moments import pair_moments
 from core_jax.numerics import in_enough_precision, kernel, lapack_threads, solve_each, spread
+from core_jax.resampling import permutations
 from core_jax.restrictions import CLOSED_FORMS, laplacian
 
 Side = Float[Array, "pairs d"]
@@ -104,7 +105,7 @@ def spectrum_intervals(
     size = max(int(REFIT_SHARE * n), (n + dec.k) // 2)
     if size >= n:
         raise ValueError(f"Refits at k = {dec.k} need more than {n} pairs.")
-    subsets = _orders(key, n, n_refits)[:, :size]
+    subsets = permutations(key, n_refits, n)[:, :size]
     refits = refit_eigenvalues(
         a, b, subsets, k=dec.k, restriction=dec.restriction, negatives=negatives
     )
@@ -112,14 +113,9 @@ def spectrum_intervals(
     return _log_intervals(dec.eigenvalues, refits, reach)
 
 
-@kernel("n", "count")
-def _orders(key: PRNGKeyArray, n: int, count: int) -> Int[Array, "count n"]:
-    return jax.random.uniform(key, (count, n)).argsort(axis=1)
-
-
 @kernel("size", "n_splits")
 def _halves(a: Side, b: Side, key: PRNGKeyArray, size: int, n_splits: int) -> tuple[Array, Array]:
-    orders = _orders(key, len(a), n_splits).at[0].set(jnp.arange(len(a)))
+    orders = permutations(key, n_splits, len(a)).at[0].set(jnp.arange(len(a)))
     halves = orders[:, : 2 * size].reshape(n_splits, 2, size)
     return a[halves], b[halves]
 

@@ -17,7 +17,9 @@ from frontend_torch.edits import Edits
 from frontend_torch.hooks import (
     States,
     at_layer,
+    cache_inputs,
     inference,
+    recorder,
     run,
     starting_at,
     stop,
@@ -118,26 +120,21 @@ def _decode(
     mask = torch.cat([real, real.new_ones(len(ids), steps)], 1).long()
     position = mask.cumsum(1) - 1
     in_prompt = torch.arange(width + steps, device=ids.device) < width
-    accepted = inspect.signature(model.hf.forward).parameters
-    cache_name = "cache" if "cache" in accepted else "past_key_values"
+    takes_positions = "position_ids" in inspect.signature(model.hf.forward).parameters
     seen: list[States] = []
 
     def forward(ids: Tensor, cache: Any, now: slice) -> Any:
-        inputs = {cache_name: cache, "attention_mask": mask[:, : now.stop], "use_cache": True}
-        if "position_ids" in accepted:
+        inputs = {**cache_inputs(model, cache), "attention_mask": mask[:, : now.stop]}
+        if takes_positions:
             inputs["position_ids"] = position[:, now].clamp(min=0)
         return run(model, ids, **inputs)
-
-    def record(states: States) -> States:
-        seen.append(states.clone())
-        return states
 
     def edit(states: States) -> States:
         return site.edit(edits, states, position[:, now], in_prompt[now])
 
     # Below the site a prompt is the same under every edit, so it runs once.
     now, lower = slice(0, width), new_cache(model, width + steps)
-    with at_layer(model, site.layer, record), at_layer(model, site.layer, stop):
+    with at_layer(model, site.layer, recorder(seen)), at_layer(model, site.layer, stop):
         forward(ids, lower, now)
     source = torch.arange(len(ids), device=ids.device).repeat(len(edits))
     ids, mask, position, draws = ids[source], mask[source], position[source], draws.to(ids.device)
@@ -153,7 +150,7 @@ def _decode(
     end_ids = torch.tensor(ends, dtype=torch.long, device=ids.device)
     finished = torch.zeros_like(source, dtype=torch.bool)
     new: list[Tensor] = []
-    with at_layer(model, site.layer, record), at_layer(model, site.layer, edit):
+    with at_layer(model, site.layer, recorder(seen)), at_layer(model, site.layer, edit):
         while True:
             step = len(new)
             new.append(_choose(logits[:, -1].to(ids.device), draws[source, step], decoding))

@@ -4,6 +4,7 @@ Every pass goes through the model's own `forward`, so each block gets the masks,
 logit scaling of its family without code for that family.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -27,6 +28,16 @@ class Stop(Exception):
 
 def stop(states: States) -> States:
     raise Stop
+
+
+def recorder(seen: list[States]) -> Callable[[States], States]:
+    """A change that only appends a copy to `seen`: the next block may write in place."""
+
+    def record(states: States) -> States:
+        seen.append(states.clone())
+        return states
+
+    return record
 
 
 def at_layer(
@@ -120,6 +131,12 @@ def transposed_head(model: Model) -> AbstractContextManager[None]:
         return (head.weight @ x.flatten(0, 1).T).T.unflatten(0, x.shape[:2])
 
     return replaced(head, "forward", forward)
+
+
+def cache_inputs(model: Model, cache: Any) -> dict[str, Any]:
+    """The inputs that make `run` use a cache. Its argument's name depends on the release."""
+    renamed = "cache" in inspect.signature(model.hf.forward).parameters
+    return {"cache" if renamed else "past_key_values": cache, "use_cache": True}
 
 
 def run(model: Model, ids: Tensor, **inputs: Any) -> Any:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from frontend_torch.capture import Stream
 from frontend_torch.edits import Edits
-from frontend_torch.hooks import States, at_layer, before, inference, run, starting_at
+from frontend_torch.hooks import States, at_layer, before, inference, recorder, run, starting_at
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
 from frontend_torch.tokens import pad, sorted_batches
@@ -108,14 +108,9 @@ def check_replay(model: Model, layer: int) -> None:
     """Refuse a model whose upper blocks need more than the residual stream, once a layer."""
     if layer in _checked.setdefault(model, set()):
         return
-    seen = []
-
-    def record(states: States) -> States:
-        seen.append(states.clone())
-        return states
-
+    seen: list[States] = []
     ids, columns = torch.arange(3, 7, device=model.device)[None], torch.tensor([[2]])
-    with at_layer(model, layer, record):
+    with at_layer(model, layer, recorder(seen)):
         full = run(model, ids)[:, 2:3].float()
     with starting_at(model, layer, seen[0]), reading(model, columns, layer):
         replayed = run(model, ids).float()

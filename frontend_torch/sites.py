@@ -1,6 +1,5 @@
 """What every head and MLP writes at chosen tokens, and the output's gradients there."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from frontend_torch.anatomy import affine, check_additive, head_shape, output_weights, parts
-from frontend_torch.hooks import at_layer, inference, replaced, run, stop
+from frontend_torch.hooks import at_layer, cache_inputs, inference, replaced, run, stop
 from frontend_torch.model import Model
 from frontend_torch.probes import fisher_probes
 from frontend_torch.progress import progress
@@ -110,9 +109,7 @@ def _forward(
     # No gradient is needed before the first site, so those tokens go through once, with no graph.
     start, inputs = int(columns.min()) if push.requires_grad else 0, {}
     if start:
-        renamed = "cache" in inspect.signature(model.hf.forward).parameters  # by version
-        cache = DynamicCache(config=model.hf.config)
-        inputs = {"cache" if renamed else "past_key_values": cache, "use_cache": True}
+        inputs = cache_inputs(model, DynamicCache(config=model.hf.config))
         with at_layer(model, model.n_layers, stop):
             run(model, ids[:, :start], **inputs)
     seen = {}

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from core_jax.intervals import Interval
-from core_jax.lens.nulls import around, halves, permutations
+from core_jax.lens.nulls import around, halves
 from core_jax.numerics import as_float, eigh_descending, kernel, unit
-from core_jax.resampling import block_size
+from core_jax.resampling import block_size, permutations
 
 Points = Float[Array, "n d"]
 Members = Float[Array, "n classes"]  # one-hot, or weighted

@@ -1,12 +1,11 @@
 """The split, the random draws and the summaries of draws that the criteria share."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 from core_jax.intervals import Interval
-from core_jax.numerics import kernel
+from core_jax.resampling import permutations
 
 Z_95 = 1.959964
 TIE = 1e-5  # one circuit, with its heads in another order, differs by rounding
@@ -15,11 +14,6 @@ TIE = 1e-5  # one circuit, with its heads in another order, differs by rounding
 def halves(x: Shaped[Array, "n ..."]) -> tuple[Array, Array]:
     """The rows that fit, and the rows that score."""
     return x[: (len(x) + 1) // 2], x[(len(x) + 1) // 2 :]
-
-
-@kernel("count", "n")
-def permutations(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
-    return jax.random.uniform(key, (count, n)).argsort(axis=1)
 
 
 def random_heads(

@@ -25,7 +25,7 @@ def analyze(
     """Find H⁰ and H¹, say how far to trust them, test them and steer with them."""
     settings = fit.settings()
     read, styles = pairs.read(settings), style.read()
-    loaded = model.load([settings.layer])
+    loaded = model.load(settings.layer)
     from sheaflens.studies import analyze as study
 
     result = study.analyze(

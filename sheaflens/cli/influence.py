@@ -27,7 +27,7 @@ def influence(
     settings = fit.settings()
     read = pairs.read(settings)
     chosen = layer_list(layers)
-    loaded = model.load([settings.layer], chosen)
+    loaded = model.load(settings.layer, chosen)
     from sheaflens.studies.influence import influence_study
 
     result = influence_study(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from datetime import datetime
 from functools import wraps
@@ -45,12 +45,15 @@ class ModelOptions:
     token_budget: Annotated[int | None, option("Model", "Most tokens in a batch.")] = None
 
     def load(
-        self, layers: Sequence[int | None] = (), more: Sequence[int] | str | None = None
+        self, layer: int | None = None, layers: list[int] | Literal["all"] | None = None
     ) -> Model:
         """Load the model, after checking --layer and --layers against its config."""
         from frontend_torch.loading import check_layers, load_model
 
-        if asked := [layer for layer in (*layers, *(more or ())) if isinstance(layer, int)]:
+        asked = [] if layer is None else [layer]
+        if isinstance(layers, list):
+            asked += layers
+        if asked:
             check_layers(self.model, asked, revision=self.revision)
         options = asdict(self)
         return load_model(options.pop("model"), **options)

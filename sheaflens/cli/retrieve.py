@@ -31,4 +31,4 @@ def retrieve(
     from sheaflens.studies import retrieve as study
 
     study.usable(known, settings, read is not None)
-    output.finish(study.retrieve(model.load([settings.layer]), known, settings, pairs=read))
+    output.finish(study.retrieve(model.load(settings.layer), known, settings, pairs=read))

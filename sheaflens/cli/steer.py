@@ -89,7 +89,7 @@ def steer(
     imported = None if vector is None else load(vector, layer=settings.layer)
     if not isinstance(imported, SteeringVector | None):
         raise InputError(f"{vector} is not a steering vector.")
-    loaded = model.load([settings.layer])
+    loaded = model.load(settings.layer)
     if prompt:
         result = quick_look(
             loaded, prompt, *plan, pairs=read, styles=styles, facts=known, vector=imported

@@ -39,7 +39,7 @@ def topology(
 
     study.checked_inputs(read, settings, points, levels, draws)
     result = study.topology(
-        model.load([layer], chosen),
+        model.load(layer, chosen),
         read,
         settings,
         layers=chosen,
