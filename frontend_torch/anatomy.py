@@ -1,142 +1,168 @@
-"""Where a block's heads and MLP are, and their weights as floats."""
+"""Find each block's heads and MLP by watching a forward pass, with no name from any family.
+
+Two prompts that end in the same token go through the model, and every block is given their
+embeddings. Only attention can then tell the two last tokens apart, which shows where it is.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.hooks import at_layer, inference, run, stop
+from frontend_torch.hooks import States, at_layer, before, inference, recorder, run, stop
 from frontend_torch.model import Model
 
-# The names that GPT-2, Llama and its relatives, and GPT-NeoX give to each part.
-ATTENTION = ("attn", "self_attn", "attention")
-VALUES = ("c_attn", "v_proj", "qkv_proj", "query_key_value")
-OUTPUT = ("c_proj", "o_proj", "dense")
-NORM = ("ln_1", "input_layernorm")
-FINAL_NORM = ("ln_f", "norm", "final_layer_norm")
+PROMPTS = ((3, 4, 5, 9), (6, 7, 8, 9))
 
-# Scaling the identity up keeps a bias from rounding the weights away in 16 bits.
-LOUD = 64.0
+Last = Float[Tensor, "prompts features"]
 
 
 @dataclass(frozen=True)
 class Parts:
-    norm: nn.Module
+    """A block adds two things to the stream: the outputs of `writer` and of `mlp`."""
+
     attention: nn.Module
-    values: nn.Module
-    output: nn.Module
-    mlp: nn.Module
+    output: nn.Module  # takes the heads side by side
+    norms: Sequence[nn.Module]  # between `output` and the stream, as in Gemma 2
+    mlp: nn.Module  # the MLP, the experts, or a norm after them
+    parallel: bool  # the MLP does not read this block's attention
+
+    @property
+    def writer(self) -> nn.Module:
+        return (self.output, *self.norms)[-1]
 
 
-class TokenPaths(NamedTuple):
-    """The factors of each head's map from the token that it attends to, to the logits."""
-
-    values: Float[Tensor, "layers heads tokens head_dim"]
-    w_o: Float[Tensor, "layers heads head_dim width"]
-    unembedding: Float[Tensor, "tokens width"]
+class Anatomy(NamedTuple):
+    blocks: dict[int, Parts]  # only those that add up
+    readout: Sequence[nn.Module] | None  # from the last block to the unembedding
 
 
-def parts(model: Model, layer: int) -> Parts:
-    block, find = model.blocks[layer], partial(_child, model)
-    attention = find(block, ATTENTION)
-    projections = find(attention, VALUES), find(attention, OUTPUT)
-    return Parts(find(block, NORM), attention, *projections, find(block, ("mlp",)))
+class Call(NamedTuple):
+    """What a module took and gave at the last token."""
+
+    module: nn.Module
+    given: Last
+    result: Last
+    in_tuple: bool
+
+
+_traced: WeakKeyDictionary[Model, Anatomy] = WeakKeyDictionary()
 
 
 def head_shape(model: Model) -> tuple[int, int]:
     """The number of query heads, and the width of each."""
-    count = model.config.num_attention_heads
+    if not (count := getattr(model.config, "num_attention_heads", None)):
+        raise ValueError(f"{model.name} has no attention heads: use a transformer.")
     return count, getattr(model.config, "head_dim", None) or model.width // count
 
 
-def affine(
-    model: Model, layer: nn.Module, inputs: int
-) -> tuple[Float[Tensor, "inputs out"], Tensor]:
-    """A linear layer's weight and bias in float32, read by passing it the identity.
-
-    That holds for any storage: transposed, packed in 4 or 8 bits, offloaded, or with an adapter.
-    """
-    probe = LOUD * torch.eye(inputs + 1, inputs, dtype=model.hf.dtype, device=model.device)
-    with torch.no_grad():
-        rows = layer(probe).to(model.device, torch.float32)
-    return (rows[:-1] - rows[-1]) / LOUD, rows[-1]
-
-
-def output_weights(
-    model: Model, layers: Sequence[int]
-) -> Float[Tensor, "layers heads head_dim width"]:
-    """W_O of every head in these layers."""
-    count, size = head_shape(model)
-    weights = torch.empty(len(layers), count * size, model.width, device=model.device)
-    with inference(model):
-        for i, layer in enumerate(layers):
-            weights[i] = affine(model, parts(model, layer).output, count * size)[0]
-    return weights.unflatten(1, (count, size))
+def parts(model: Model, layer: int) -> Parts:
+    """A block's parts, as of the last `trace`."""
+    known = model in _traced and layer in _traced[model].blocks
+    blocks = (_traced[model] if known else trace(model)).blocks
+    if layer not in blocks:
+        raise ValueError(
+            f"Block {layer} of {model.name} does not simply add attention heads and an MLP to the "
+            "stream, so they have no writes of their own: use another model for the lens."
+        )
+    return blocks[layer]
 
 
-def token_paths(model: Model, layers: Sequence[int], ids: Sequence[int]) -> TokenPaths:
-    """Values of the normed embeddings, without positions, and U with the final norm folded in.
+def trace(model: Model) -> Anatomy:
+    """Look at the model as it is now, since a hook or an adapter can change what adds up."""
+    calls: list[Call] = []
+    embedded: list[States] = []
+    unembedded: list[States] = []
 
-    GPT-2 uses its first MLP as part of the embedding, so there its output is added for the heads
-    above it.
-    """
-    rows = torch.tensor(ids, device=model.device)
-    final = _child(model, model.decoder, FINAL_NORM)
-    with inference(model):
-        plain = extended = model.hf.get_input_embeddings()(rows)
-        if model.config.model_type == "gpt2":
-            first: Any = model.blocks[0]
-            extended = plain + first.mlp(first.ln_2(plain)).to(plain)
-        values = [_values(model, layer, extended if layer else plain) for layer in layers]
-        unembedding = model.hf.get_output_embeddings().weight[ids].to(model.device, torch.float32)
-        unembedding = unembedding * final.weight.to(unembedding)
-        if isinstance(final, nn.LayerNorm):
-            unembedding = unembedding - unembedding.mean(1, keepdim=True)
-    return TokenPaths(torch.stack(values), output_weights(model, layers), unembedding)
-
-
-def check_additive(model: Model) -> None:
-    """Refuse blocks that norm or scale what they add, since a head then has no write of its own."""
-    block, seen = parts(model, 0), []
-
-    def record(states: Tensor) -> Tensor:
-        seen.append(states.to(model.device, torch.float32) if isinstance(states, Tensor) else None)
-        return states
+    def note(module: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        in_tuple = isinstance(output, tuple)
+        given = args[0] if args else kwargs.get("hidden_states")
+        calls.append(Call(module, _last(given), _last(output[0] if in_tuple else output), in_tuple))
 
     with inference(model), ExitStack() as stack:
-        for module in (block.output, block.mlp):
-            stack.enter_context(module.register_forward_hook(lambda _, __, output: record(output)))
-        for layer, change in ((0, record), (1, record), (1, stop)):
-            stack.enter_context(at_layer(model, layer, change))
-        run(model, torch.arange(3, 7, device=model.device)[None])
-    *terms, after = seen
-    if any(term is None for term in seen) or (sum(terms) - after).norm() > 0.03 * after.norm():
-        raise ValueError(
-            f"The blocks of {model.name} do not simply add attention and the MLP to the stream: "
-            "use a model with GPT-2, Llama or GPT-NeoX blocks."
-        )
+        stack.enter_context(at_layer(model, 0, recorder(embedded)))
+        for block in model.blocks:
+            stack.enter_context(before(block, lambda states: embedded[0].to(states, copy=True)))
+        for module in model.hf.modules():
+            # A hook on a block edits the stream, and is no part of what the block adds.
+            first = module in model.blocks
+            stack.enter_context(module.register_forward_hook(note, with_kwargs=True, prepend=first))
+        for change in (recorder(unembedded), stop):
+            stack.enter_context(before(model.hf.get_output_embeddings(), change))
+        run(model, torch.tensor(PROMPTS, device=model.device))
+
+    blocks, start = {}, _last(embedded[0])
+    for layer, block in enumerate(model.blocks):
+        inside = set(block.modules())
+        *within, whole = (call for call in calls if call.module in inside)
+        if start.shape == whole.result.shape and (
+            found := _parts(model, within, start, whole.result)
+        ):
+            blocks[layer] = found
+    after = max(i for i, call in enumerate(calls) if call.module is model.blocks[-1])
+    readout = _chain(calls[after + 1 :], calls[after])
+    reached = _equal(readout[-1].result, _last(unembedded[0]))
+    _traced[model] = Anatomy(blocks, [call.module for call in readout[1:]] if reached else None)
+    return _traced[model]
 
 
-def _values(model: Model, layer: int, embedded: Tensor) -> Float[Tensor, "heads tokens head_dim"]:
-    block, (count, size) = parts(model, layer), head_shape(model)
-    projected = block.values(block.norm(embedded)).to(model.device, torch.float32)
-    if hasattr(block.attention, "query_key_value"):  # a query, a key and a value for each head
-        return projected.unflatten(1, (count, 3, size))[:, :, 2].transpose(0, 1)
-    shared = getattr(model.config, "num_key_value_heads", None) or count
-    values = projected[:, -shared * size :].unflatten(1, (shared, size))
-    return values.repeat_interleave(count // shared, 1).transpose(0, 1)
+def _parts(model: Model, calls: Sequence[Call], start: Last, end: Last) -> Parts | None:
+    """`calls` are those inside one block, in the order in which they returned."""
+    count, size = head_shape(model)
+    writers = [call for call in calls if not call.in_tuple and call.result.shape == end.shape]
+    heads = (call.given for call in writers if call.given.shape[1] == count * size)
+    if (z := next(filter(_sees_context, heads), None)) is None:
+        return None
+    # The last to return is the outermost, such as an adapter around the projection.
+    output = [call for call in writers if _equal(call.given, z)][-1]
+    # Attention returns its weights too. A convolution or recurrence, which has no heads, does not.
+    owners = [c.module for c in calls if c.in_tuple and output.module in c.module.modules()]
+    chain = _chain(writers, output)
+    written = chain[-1].result
+    rest = end.float() - start.float() - written.float()
+    # A dropout only passes its input on, and may serve both attention and the MLP.
+    candidates = [call for call in reversed(writers) if not _equal(call.given, call.result)]
+    mlp = min(candidates, key=lambda call: float(torch.dist(call.result.float(), rest)))
+    sizes = sum(term.float().norm() for term in (start, written, mlp.result))
+    adds_up = torch.dist(mlp.result.float(), rest) <= _rounding(start, written, end) * sizes
+    if not (owners and adds_up) or _equal(mlp.result, written):
+        return None
+    norms = [call.module for call in chain[1:]]
+    return Parts(owners[0], output.module, norms, mlp.module, not _sees_context(mlp.result))
 
 
-def _child(model: Model, module: nn.Module, names: Sequence[str]) -> Any:
-    for name in names:
-        if (child := getattr(module, name, None)) is not None:
-            return child
-    raise ValueError(
-        f"Cannot find {' or '.join(names)} in the {type(module).__name__} of {model.name}: "
-        "use a model with GPT-2, Llama or GPT-NeoX blocks."
-    )
+def _chain(calls: Sequence[Call], first: Call) -> list[Call]:
+    """`first`, and each call that takes the result so far and changes it."""
+    chain = [first]
+    for call in calls:
+        if _equal(call.given, chain[-1].result) and not _equal(call.given, call.result):
+            chain.append(call)
+    return chain
+
+
+def _last(value: Any) -> Last:
+    """A copy of the last token's features, or no features if `value` has none a token."""
+    rows, time = len(PROMPTS), len(PROMPTS[0])
+    floats = isinstance(value, Tensor) and value.is_floating_point()
+    if not (floats and value.shape[:-1] in ((rows, time), (rows * time,))):
+        return torch.empty(rows, 0)
+    return value.reshape(rows, time, -1)[:, -1].to("cpu", copy=True)
+
+
+def _equal(a: Last, b: Last) -> bool:
+    return a.numel() > 0 and torch.equal(a.float(), b.float())
+
+
+def _sees_context(values: Last) -> bool:
+    first, second = values.float()
+    return bool(torch.dist(first, second) > _rounding(values) * first.norm())
+
+
+def _rounding(*terms: Last) -> float:
+    """A bound on the relative error of a few sums in the coarsest of these precisions."""
+    return max(1e-5, *(2 * torch.finfo(term.dtype).eps for term in terms))

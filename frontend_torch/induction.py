@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import head_shape, parts
+from frontend_torch.anatomy import head_shape, parts, trace
 from frontend_torch.hooks import at_layer, inference, run, stop
 from frontend_torch.model import Model
 from frontend_torch.tokens import tokenize
@@ -25,6 +25,8 @@ class HeadScores(NamedTuple):
 
 
 def head_scores(model: Model, seed: int = 0) -> HeadScores:
+    trace(model)
+    modules = [parts(model, layer).attention for layer in range(model.n_layers)]
     period = min(PERIOD, ((model.context or 1024) - 1) // 2)
     generator = torch.Generator().manual_seed(seed)
     size = min(len(model.tokenizer), model.config.vocab_size)
@@ -43,8 +45,7 @@ def head_scores(model: Model, seed: int = 0) -> HeadScores:
         # Fused attention never forms the weights.
         stack.callback(model.hf.set_attn_implementation, model.config._attn_implementation)
         model.hf.set_attn_implementation("eager")
-        for layer in range(model.n_layers):
-            attention = parts(model, layer).attention
+        for layer, attention in enumerate(modules):
             stack.enter_context(attention.register_forward_hook(partial(hook, layer)))
         stack.enter_context(at_layer(model, model.n_layers, stop))
         run(model, ids)

@@ -1,14 +1,18 @@
 """Load a model by hub name or from a folder."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from frontend_torch.hooks import States, at_layer, before, inference, run, stop
 from frontend_torch.model import Model, check_layer
+from frontend_torch.replay import check_replay
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -66,7 +70,51 @@ def load_model(
         )
     model = Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
     model.revision = _commit(name, revision)
+    check_stream(model)
+    if fault := replay_fault(model):
+        warnings.warn(f"{fault} Its activations can still be read.", stacklevel=2)
     return model
+
+
+def check_stream(model: Model) -> None:
+    """Refuse blocks that do not each pass on one vector a token, or that look at later tokens."""
+    seen: list[tuple[int, States]] = []
+
+    def record(layer: int, states: States) -> States:
+        seen.append((layer, states.clone()))
+        return states
+
+    ids, layers = torch.tensor([[3, 4, 5, 6], [3, 7, 8, 9]]), range(1, model.n_layers + 1)
+    with inference(model), ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(at_layer(model, layer, partial(record, layer)))
+        stack.enter_context(before(model.hf.get_output_embeddings(), stop))
+        run(model, ids.to(model.device))
+    if [(n, states.shape) for n, states in seen] != [
+        (n, (*ids.shape, model.width)) for n in layers
+    ]:
+        raise ValueError(
+            f"The blocks of {model.name} do not each run once and give one vector a token: name "
+            "the right ones with blocks= (--blocks), or use another model."
+        )
+    # Batches are padded on the right without a mask, which only a causal model ignores.
+    first, second = seen[0][1][:, 0].float()
+    if torch.dist(first, second) > (1e-3 if model.is_exact else 0.03) * first.norm():
+        raise ValueError(
+            f"In {model.name} a token sees those after it: give a causal language model."
+        )
+
+
+def replay_fault(model: Model) -> str | None:
+    """Why the model cannot be edited from its default layer, if it cannot."""
+    try:
+        with inference(model):
+            check_replay(model, model.layer(None))
+    except ValueError as error:
+        return str(error)
+    except (AttributeError, LookupError, TypeError) as error:  # it missed a skipped block's work
+        return f"{model.name} cannot run without its lower blocks ({error!r})."
+    return None
 
 
 def _commit(name: str | os.PathLike[str], revision: str | None) -> str | None:

@@ -65,6 +65,11 @@ class Model:
             return self.hf.config.quantization_config.bnb_4bit_quant_type
         return "int8" if getattr(self.hf, "is_loaded_in_8bit", False) else None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it computes in float32 or better, so that checks can be tight."""
+        return self.hf.dtype.itemsize >= 4 and self.quantization is None
+
     @cached_property
     def fingerprint(self) -> tuple[float, ...]:
         """A few embedding weights: they tell models apart, yet survive renaming and quantising."""

@@ -12,7 +12,7 @@ import transformers
 from tokenizers import processors
 
 from bench.models import sample_tokenizer
-from frontend_torch import Model
+from frontend_torch import Model, loading
 from sheaflens import cli
 
 VOCAB = 600
@@ -61,6 +61,19 @@ def tiny_model(family, tokenizer, seed=0, **changes):
     return Model(hf.eval(), tokenizer)
 
 
+def lens_model(family, tokenizer, **changes):
+    """A tiny model with random norm gains and biases, which otherwise start as 1 and 0."""
+    if family == "serial_neox":
+        family, changes = "gpt_neox", {"use_parallel_residual": False, **changes}
+    if family in ("qwen3", "gemma3_text"):
+        changes = {"head_dim": 12, **changes}  # the heads need not fill the width
+    model, generator = tiny_model(family, tokenizer, **changes), torch.Generator().manual_seed(0)
+    for parameter in model.hf.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+    return model
+
+
 def sine(u, v):
     """The sine of the largest angle between two column spaces."""
     u, v = (np.linalg.qr(np.asarray(x, np.float64))[0] for x in (u, v))
@@ -94,7 +107,10 @@ def run_cli(*arguments):
 
 @contextmanager
 def counted_passes(model):
-    """Yields a list of each pass's rows, for any model of this class. It adds no hook."""
+    """Yields a list of each pass's rows, for any model of this class. It adds no hook.
+
+    The checks at loading read no text, and are left out.
+    """
     kind, passes = type(model.hf), []
     forward = kind.forward
 
@@ -103,5 +119,8 @@ def counted_passes(model):
         passes.append(len(input_ids))
         return forward(self, input_ids, **inputs)
 
-    with mock.patch.object(kind, "forward", counting):
+    with (
+        mock.patch.object(kind, "forward", counting),
+        mock.patch.multiple(loading, check_stream=lambda _: None, replay_fault=lambda _: None),
+    ):
         yield passes

@@ -3,10 +3,12 @@ import shutil
 
 import pytest
 import torch
-from helpers import tiny_model
+import transformers
+from helpers import FAMILIES, LLAMA_LIKE, VOCAB, tiny_model
 
 import frontend_torch as ft
 from frontend_torch.digest import digest
+from frontend_torch.loading import check_stream, replay_fault
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens."]
 
@@ -74,6 +76,48 @@ def test_missing_weights_are_not_filled_in_at_random(folder, tmp_path):
     (copy / "config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="would be random"):
         ft.load_model(copy, device_map="cpu")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_passes_the_checks_at_loading(tiny, family):
+    check_stream(tiny(family))
+    assert replay_fault(tiny(family)) is None
+
+
+def test_a_model_that_sees_later_tokens_is_refused(tokenizer, tmp_path):
+    config = transformers.BertConfig(vocab_size=VOCAB, initializer_range=0.2, **LLAMA_LIKE)
+    for part in (transformers.BertLMHeadModel(config), tokenizer):
+        part.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="a token sees those after it"):
+        ft.load_model(tmp_path, device_map="cpu")
+
+
+def test_a_list_that_is_not_the_blocks_is_refused(tokenizer):
+    hf = tiny_model("gpt2", tokenizer).hf
+    hf.transformer.adapters = torch.nn.ModuleList(torch.nn.Identity() for _ in range(4))
+    with pytest.raises(ValueError, match="do not each run once"):
+        check_stream(ft.Model(hf, tokenizer, blocks="transformer.adapters"))
+
+
+def test_a_model_that_cannot_be_replayed_is_still_read(folder, monkeypatch):
+    block = transformers.models.llama.modeling_llama.LlamaDecoderLayer
+    forward, earlier = block.forward, []
+
+    def remembering(self, states, **inputs):
+        """The last block adds what the first gave, if that ran."""
+        states, layer = forward(self, states, **inputs), self.self_attn.layer_idx
+        if layer == 0:
+            earlier[:] = [states]
+        return states + earlier.pop() if layer == 3 and earlier else states
+
+    monkeypatch.setattr(block, "forward", remembering)
+    monkeypatch.setattr("frontend_torch.hooks._extra_outputs", lambda model: -1)
+    with pytest.warns(UserWarning, match="does not match .* can still be read"):
+        model = ft.load_model(folder, device_map="cpu")
+    stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
+    earlier.clear()
+    with pytest.raises(ValueError, match="does not match its own forward pass"):
+        ft.edit_effects(model, stream, ft.Edits.nothing(128))
 
 
 @pytest.mark.weights

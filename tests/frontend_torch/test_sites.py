@@ -1,19 +1,17 @@
 from contextlib import ExitStack
 
-import numpy as np
 import pytest
 import torch
-from helpers import VOCAB, tiny_model
+from helpers import tiny_model
 
 from frontend_torch import Model, load_model
-from frontend_torch.anatomy import affine, parts, token_paths
-from frontend_torch.induction import head_scores
+from frontend_torch.anatomy import parts
 from frontend_torch.probes import fisher_probes
 from frontend_torch.sites import Slot, record_sites
 from frontend_torch.spans import token_columns
 from frontend_torch.tokens import tokenize
+from frontend_torch.weights import affine
 
-FAMILIES = ["gpt2", "llama", "gpt_neox", "phi3"]
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 ATTENTION, MLPS = [Slot(1, (3, 2)), Slot(2, (6, 4))], [Slot(1, (4, 4))]
 
@@ -28,36 +26,8 @@ def pushed_logits(model, row, push):
         return model.hf(torch.tensor([TOKENS[row]])).logits[0, -1]
 
 
-def forms(gradients, push):
-    return (gradients.flatten(2) @ push.flatten()).square().sum(1)
-
-
 def draw(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_head_writes_and_the_bias_rebuild_the_attention_output(tokenizer, family):
-    model, seen = tiny_model(family, tokenizer), []
-    block = parts(model, 1)
-    if block.output.bias is not None:
-        block.output.bias.data = draw(32)
-    found = record_sites(model, TOKENS, ATTENTION, MLPS)
-    block.attention.register_forward_hook(lambda _, __, output: seen.append(output[0][0, 2]))
-    block.mlp.register_forward_hook(lambda _, __, output: seen.append(output[0, 4]))
-    model.hf(torch.tensor(TOKENS[1:]))
-    bias = 0 if block.output.bias is None else block.output.bias
-    rebuilt = torch.einsum("hk,hkd->d", found.z[1, 0], found.w_o[0]) + bias
-    torch.testing.assert_close([rebuilt, found.mlps[1, 0]], seen, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_token_values_are_what_a_head_passes_on_from_a_lone_token(tokenizer, family):
-    model = tiny_model(family, tokenizer)
-    if family == "gpt2":
-        model.decoder.wpe.weight.data.zero_()
-    z = record_sites(model, [(7,), (9,)], [Slot(0, (0, 0))], []).z[:, 0]
-    torch.testing.assert_close(token_paths(model, [0], [7, 9]).values[0], z.transpose(0, 1))
 
 
 def test_enough_probes_give_the_exact_jacobian_form(tokenizer):
@@ -71,16 +41,6 @@ def test_enough_probes_give_the_exact_jacobian_form(tokenizer):
         p = pushed_logits(model, row, zero).softmax(0).detach()
         exact = jacobian.T @ (p.diag() - p.outer(p)) @ jacobian
         assert (factor.T @ factor - exact).norm() < 1e-4 * exact.norm()
-
-
-@pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_neox", "mistral"])
-def test_the_fisher_form_predicts_the_kl_of_a_small_step(tokenizer, family):
-    model, push = tiny_model(family, tokenizer, vocab_size=40), 3e-3 * draw(3, 32)
-    predicted = forms(record_sites(model, TOKENS, ATTENTION, MLPS, probes=39).gradients, push) / 2
-    for row in range(2):
-        p, q = (pushed_logits(model, row, x).double().log_softmax(0) for x in (0 * push, push))
-        assert predicted[row].item() == pytest.approx((p.exp() @ (p - q)).item(), rel=0.03)
-    assert all(p.requires_grad and p.grad is None for p in model.hf.parameters())
 
 
 def test_few_probes_are_unbiased_and_steadier_than_drawn_tokens():
@@ -127,22 +87,8 @@ def test_gradients_pass_a_cpu_kernel_that_has_no_backward(tokenizer):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("family", "message"), [("gemma2", "simply add"), ("opt", "Cannot find")])
-def test_other_blocks_are_refused(tiny, family, message):
-    with pytest.raises(ValueError, match=message):
-        record_sites(tiny(family), TOKENS, ATTENTION, MLPS)
-
-
 def test_a_mark_is_the_last_token_of_its_word(tiny):
     model, text = tiny(), "Then Zoë left"
     tokens = tokenize(model, [text])
     column = token_columns(model, [text], tokens, [{"S": 7}])[0]["S"]
     assert model.tokenizer.decode(tokens[0][1 : column + 1]) == "Then Zoë"
-
-
-def test_uniform_attention_gets_the_uniform_score(tokenizer):
-    model = tiny_model("llama", tokenizer, vocab_size=VOCAB)
-    model.blocks[2].self_attn.q_proj.weight.data.zero_()
-    for scores in head_scores(model):
-        np.testing.assert_allclose(scores[2], np.mean(1 / np.arange(34, 66)), rtol=1e-5)
-    assert model.config._attn_implementation == "sdpa"

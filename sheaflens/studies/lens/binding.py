@@ -70,8 +70,9 @@ class Binding:
     def reaches(self, sender: int, receiver: int) -> bool:
         """Whether the one site is computed before the other, and at no later token."""
         a, b = self.circuit.sites[sender], self.circuit.sites[receiver]
-        parallel = getattr(self.model.config, "use_parallel_residual", False)
-        earlier = a.layer < b.layer if parallel else a.stage < b.stage
+        earlier = a.stage < b.stage and (
+            a.layer < b.layer or not parts(self.model, a.layer).parallel
+        )
         return earlier and bool((self.columns[sender] <= self.columns[receiver]).all())
 
     def _slot(self, site: int) -> Slot:
@@ -79,7 +80,7 @@ class Binding:
 
 
 def bind(model: Model, circuit: Circuit, task: Task) -> Binding:
-    """Check that every site exists in the model and in every prompt. The model is not run."""
+    """Check that every site exists in the model and in every prompt. No prompt is run."""
     n_heads = head_shape(model)[0]
     for site in circuit.sites:
         if site.layer >= model.n_layers or (site.head or 0) >= n_heads:
@@ -87,7 +88,6 @@ def bind(model: Model, circuit: Circuit, task: Task) -> Binding:
                 f"{circuit.name} has {site.name}, but {model.name} has layers 0 to "
                 f"{model.n_layers - 1} and heads 0 to {n_heads - 1}: correct the circuit."
             )
-        parts(model, site.layer)
     check_pairing(circuit, task)
     texts = [prompt.text for prompt in task.prompts]
     tokens = tokenize(model, texts)
@@ -108,6 +108,8 @@ def bind(model: Model, circuit: Circuit, task: Task) -> Binding:
                 f"The edge {circuit.sites[a]} -> {circuit.sites[b]} runs backward in {where}, "
                 "where the second cannot read the first: correct the edge or the positions."
             )
+    for site in circuit.sites:
+        parts(model, site.layer)
     return bound
 
 

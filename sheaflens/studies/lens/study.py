@@ -14,8 +14,9 @@ from core_jax.lens.nulls import random_heads
 from core_jax.lens.symmetry import token_maps
 from core_jax.lens.writes import pulled_back
 from frontend_torch import Model
-from frontend_torch.anatomy import head_shape, token_paths
+from frontend_torch.anatomy import head_shape
 from frontend_torch.spans import continuation
+from frontend_torch.weights import token_paths
 from sheaflens.circuits import Circuit, Task, check_pairing, generate_task, read_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.generators import DEFAULT_PROMPTS
@@ -66,6 +67,8 @@ def lens(
 
     uses = ("circuits", "others", "task", "c10", "m10", "c11", "m11", "m12", "c13")
     keys = dict(zip(uses, jax.random.split(jax.random.key(seed), len(uses)), strict=True))
+    # C13 needs only weights, so a model whose weights it cannot read is refused before the prompts.
+    c13 = _symmetry(findings, first, task, n_random, keys["c13"])
     answers = Answers(model, task)
     writes, recording = first.record(probes, answers.watched, seed)
     answers.report(findings, "task", recording, keys["task"])
@@ -82,7 +85,7 @@ def lens(
         "c11": criteria.c11(sample, task.classes, rank, keys["c11"]),
         "m11": criteria.m11(sample, [p.condition for p in task.prompts], keys["m11"]),
         "m12": Criterion(skipped="No second model was given (--compare)."),
-        "c13": _symmetry(findings, first, task, n_random, keys["c13"]),
+        "c13": c13,
     }
     for other in second:
         answers = Answers(other.model, task)

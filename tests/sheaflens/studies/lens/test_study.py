@@ -5,15 +5,15 @@ import jax
 import numpy as np
 import pytest
 import torch
-from helpers import tiny_model
+from helpers import FAMILIES, lens_model, tiny_model
 from typer.testing import CliRunner
 
 import bridge
 import sheaflens as sl
 from core_jax.lens.symmetry import permutation_errors, token_maps
-from frontend_torch.anatomy import token_paths
 from frontend_torch.spans import continuation
-from sheaflens.circuits import Prompt, Task, generate_task, make_circuit, read_circuit
+from frontend_torch.weights import token_paths
+from sheaflens.circuits import Prompt, Task, generate_task, make_circuit, read_circuit, read_task
 from sheaflens.circuits.generators import NAMES
 from sheaflens.cli import app
 from sheaflens.studies.findings import Findings
@@ -84,6 +84,23 @@ def test_results_do_not_depend_on_a_heads_coordinates(files, tokenizer):
         values = np.array([before[name].value, after[name].value], float)
         np.testing.assert_allclose(*values, rtol=0.01, atol=1e-3, err_msg=name)
     assert "No second model was given" in str(before)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "serial_neox"])
+def test_the_study_runs_on_every_family(files, tokenizer, family):
+    # One head size for all, so that they share compiled kernels.
+    sizes = {"head_dim": 8} if "head_dim" in FAMILIES.get(family, ()) else {}
+    result = sl.lens(lens_model(family, tokenizer, **sizes), *files, **SIZES)
+    names = ("c10.anisotropy", "m10.mean", "c11.angle", "m11.ratio", "c13.group")
+    assert all(abs(result[name].value) > 0 for name in names)
+
+
+def test_an_edge_within_a_parallel_block_is_refused(files, tokenizer):
+    roles = {"a": {"heads": ["1.0"]}, "b": {"mlps": [1]}}
+    claim = make_circuit("mine", roles, ["a -> b"]), read_task(files[1])
+    assert bind(lens_model("serial_neox", tokenizer), *claim).reaches(0, 1)
+    with pytest.raises(sl.InputError, match="backward in a parallel block"):
+        bind(lens_model("gpt_neox", tokenizer), *claim)
 
 
 @pytest.mark.parametrize(
