@@ -12,7 +12,9 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from frontend_torch import Continuation, Model
+from frontend_torch.digest import digest
 from sheaflens.data import Source
+from sheaflens.errors import InputError
 from sheaflens.result import Figure, Result, plain
 from sheaflens.version import VERSION
 
@@ -47,8 +49,8 @@ class Findings(Figures):
             self._data[role] = asdict(source)
             self.notes.append(f"{role.capitalize()}: {source.describe()}")
         else:
-            digest = hashlib.sha256(json.dumps(data, default=repr).encode()).hexdigest()
-            self._data[role] = {"name": "given in Python", "sha256": digest}
+            hashed = hashlib.sha256(json.dumps(data, default=repr).encode()).hexdigest()
+            self._data[role] = {"name": "given in Python", "sha256": hashed}
 
     def keep_continuations(
         self, prompts: Sequence[str], names: Sequence[str], rows: Sequence[Sequence[Continuation]]
@@ -78,6 +80,20 @@ def study_keys(seed: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
     """One key for drawing controls, and one for resampling."""
     draws, resamples = jax.random.split(jax.random.key(seed))
     return draws, resamples
+
+
+def model_identity(model: Model) -> dict[str, str]:
+    """Hashes of the weights and the tokenizer, by which a stored run knows its model."""
+    if (weights := digest(model)) is None:
+        raise InputError(
+            f"{model.name} has offloaded weights or hooks, so a run that resumes cannot tell when "
+            "it changes: remove the hooks, quantise it, or set a device_map that fits."
+        )
+    tokenizer = model.tokenizer
+    rules = getattr(tokenizer, "backend_tokenizer", None)
+    vocabulary = rules.to_str() if rules else sorted(tokenizer.get_vocab().items())
+    text = f"{tokenizer.bos_token_id} {vocabulary}"
+    return {"weights": weights, "tokenizer": hashlib.sha256(text.encode()).hexdigest()}
 
 
 def versions() -> dict[str, str]:

@@ -5,16 +5,15 @@ from dataclasses import asdict
 from typing import Literal, get_args
 
 import frontend_torch as ft
-from core_jax.controls import FAMILIES, coordinate_test
+from core_jax.controls import FAMILIES
 from sheaflens.errors import InputError, check_choice
 from sheaflens.fitting import Decomposition
 from sheaflens.result import Result
 from sheaflens.settings import Settings
 from sheaflens.studies.findings import Findings, study_keys
 from sheaflens.studies.steps import ablations
+from sheaflens.studies.steps.coordinates import coordinate_targets
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
-
-COORDINATES = 64
 
 
 def influence(
@@ -96,12 +95,7 @@ def influence_study(
         dec = vectors.fit(split.k, split.m, restriction, settings.seed)
         prefix = f"influence.layer{layer}" if profile else "influence"
         if target == "coordinates":
-            spectrum = ablations.spectrum_of(stream, dec.center)
-            count = min(COORDINATES, model.width // 4)
-            basis, control, mismatch = coordinate_test(*vectors.fitted, spectrum, count)
-            targets = {target: ablations.Target(basis, {"next_coordinates": control})}
-            findings.add(f"{prefix}.coordinates.variance_ratio", mismatch, null=1)
-            findings.settings["coordinates"] = count
+            targets = coordinate_targets(findings, prefix, vectors.fitted, dec, stream)
         else:
             names = ("h0", "h1") if target == "both" else (target,)
             targets = ablations.subspace_targets(dec, stream, draws, n_controls, names)

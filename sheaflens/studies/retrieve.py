@@ -6,13 +6,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 import core_jax
 from core_jax import retrieval
-from core_jax.leace import Eraser, fit_leace, pair_distances
 from frontend_torch import Model
 from sheaflens.capture import capture
 from sheaflens.data import Fact, read_facts
@@ -22,13 +20,13 @@ from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import MAPS, Settings, supported_k
 from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps.facts import FactRows, word_counts
+from sheaflens.studies.steps.facts import FactRows
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
+from sheaflens.studies.steps.retrieval import fit_eraser, fit_facts, measure_retrieval
 
 FEWEST_EXPRESSIONS = 4
 FEWEST_FACTS = 30
 WIDE_K = 384
-RANDOM_SUBSPACES = 20
 
 Fit = Callable[[str, int], core_jax.Decomposition]  # from a map and k
 
@@ -62,17 +60,11 @@ def retrieve(
         split = split_pairs(findings, pairs, settings, contrastive=choosing)
         smallest = len(split.fitted)
     k, m = settings.dimensions(smallest, model.width)
-    (x,), origin = capture(model, [everything.texts], [layer], settings.protocol, settings.pooling)[
-        layer
-    ]
+    read = capture(model, [everything.texts], [layer], settings.protocol, settings.pooling)
+    (x,), origin = read[layer]
 
     def on_facts(part: FactRows) -> Fit:
-        if rules.all_edges:
-            return lambda name, k: core_jax.fit_groups(
-                x[part.rows], part.groups, k, m, name, key=key
-            )
-        a, b = (x[rows] for rows in part.edges())
-        return lambda name, k: core_jax.fit_sheaf(a, b, k, m, name, key=key)
+        return lambda name, k: fit_facts(x, part, rules, name, k, m, key)
 
     fit, trial_fit = on_facts(training), on_facts(inner)
     labelled = None
@@ -93,24 +85,8 @@ def retrieve(
     findings.settings.update(layer=layer, restriction=restriction, k=k, m=m)
     findings.settings["fitted_on"] = "facts" if pairs is None else "pairs"
 
-    task, texts = test.task(settings.seed), x[test.rows]
-    eraser = _eraser(findings, labelled, x, training)
-    center = dec.center
-    spaces = {
-        "h0": dec.core.embed(texts, center=rules.center),
-        "full": texts - center,
-        "leace": eraser.kept(texts) - center,
-        "leace_erased": eraser.erased(texts),
-    }
-    bases = {
-        "h1": dec.h1[None],
-        "pca": dec.axes[None, :, :m],
-        "random": core_jax.random_subspaces(key, RANDOM_SUBSPACES, model.width, m),
-    }
-    hits = {name: retrieval.retrieve(embedded, task) for name, embedded in spaces.items()}
-    hits |= {name: retrieval.retrieve_in(texts - center, b, task) for name, b in bases.items()}
-    hits["tfidf"] = retrieval.retrieve_tfidf(word_counts(test.texts), task)
-    _score(findings, hits, task, key)
+    eraser = fit_eraser(findings, labelled, x, training)
+    measure_retrieval(findings, dec, eraser, x, test, settings.seed)
     return findings.result()
 
 
@@ -164,45 +140,3 @@ def _choose(
         return "pca", ks[0]
     best = max(trials, key=lambda trial: trial["easy"])
     return best["restriction"], best["k"]
-
-
-def _eraser(
-    findings: Findings,
-    labelled: tuple[tuple[Array, Array], tuple[Array, Array]] | None,
-    x: Float[Array, "n d"],
-    training: FactRows,
-) -> Eraser:
-    """LEACE on paraphrase against non-paraphrase.
-
-    Labelled pairs give each sentence its pair's label. Otherwise a case is the coordinate-wise
-    distance |a − b| between two expressions of one fact, or of two facts.
-    """
-    if labelled is not None and len(labelled[1][0]):
-        yes, no = map(jnp.concatenate, labelled)
-        findings.settings["leace_label"] = "sentences of labelled paraphrases and non-paraphrases"
-    else:
-        a, b = training.edges()
-        yes, no = (pair_distances(x, a, rows) for rows in (b, np.roll(b, len(b) // 2)))
-        findings.settings["leace_label"] = "distances within a fact and between facts"
-    eraser = fit_leace(jnp.concatenate([yes, no]), np.arange(len(yes) + len(no)) < len(yes))
-    return replace(eraser, mean=x[training.rows].mean(0))
-
-
-def _score(
-    findings: Findings, hits: dict[str, Float[Array, "queries 2"]], task: retrieval.Task, key: Array
-) -> None:
-    """Resample facts, since a fact's queries succeed and fail together."""
-    facts, relations = np.asarray(task.query_facts), np.asarray(task.relations)
-    has_rival = np.bincount(relations)[relations[facts]] > 1
-    table = np.stack(jax.device_get(list(hits.values())), axis=1)
-    chance = np.asarray(retrieval.chance_hits(task))
-    for column, (level, rows) in enumerate((("easy", facts >= 0), ("hard", has_rival))):
-        if not rows.any():
-            for name in hits:
-                findings.add(f"retrieval.{name}.{level}", None)
-            continue
-        found = core_jax.bootstrap_mean(table[rows, :, column], key=key, clusters=facts[rows])
-        for i, name in enumerate(hits):
-            findings.add(
-                f"retrieval.{name}.{level}", jax.device_get(found)[i], chance[rows, column].mean()
-            )

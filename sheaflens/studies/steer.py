@@ -18,8 +18,8 @@ from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import Settings
 from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps import steering_scores
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
+from sheaflens.studies.steps.steering_scores import score_variants
 from sheaflens.studies.steps.strength import match_kl
 from sheaflens.vectors import Ablation, SteeringVector, Style, read_style
 
@@ -70,7 +70,7 @@ def steering_study(
     findings.notes.append(f"Of {len(ordered):,} prompts, {count:,} were tested.")
     facts = ordered[:count] + ordered[available:]
     prompts = [fact.prompt or "" for fact in facts[:count]]
-    texts = _style_texts(findings, styles, ordered)
+    texts = style_texts(findings, styles, ordered)
     calibration = [fact.prompt or "" for fact in facts[count:]]
     prepared = _prepare(
         findings, settings, comparison, decoding, pairs, texts, (prompts, calibration), vector
@@ -80,21 +80,10 @@ def steering_study(
     steerings = list(prepared.steerings.values())
     rows = continuations(model, prompts, steerings, prepared.origin, decoding, score_along=axis)
     answers = [fact.answer or "" for fact in facts[:count]]
-    named, key = dict(zip(names, rows, strict=True)), jax.random.key(settings.seed)
-    kept = steering_scores.score_continuations(findings, named, answers, key)
-    rivals = {
-        v.name: "random" + v.name.removeprefix(v.method) * (v.part == "sweep")
-        for v in prepared.variants
-        if v.method != "random"
-    }
-    steering_scores.compare_with_random(findings, kept, rivals)
-    main = [v.name for v in prepared.variants if v.part == "main"]
-    findings.details["steering"] = {
-        "variants": [variant._asdict() for variant in prepared.variants],
-        "fragility": steering_scores.diagnose(findings, kept, [n for n in main if n != "random"]),
-    }
+    named = dict(zip(names, rows, strict=True))
+    score_variants(findings, prepared.variants, named, answers, settings.seed)
     findings.keep_continuations(prompts, names, rows)
-    extras = {v.name for v in prepared.variants} - set(main)
+    extras = {v.name for v in prepared.variants if v.part != "main"}
     findings.details["continuations"].update(
         answers=answers, shown=[n for n in names if n not in extras]
     )
@@ -120,7 +109,7 @@ def quick_look(
     needed = comparison.kl is not None or styles == "completions"
     ordered = _ordered_facts(findings, facts, settings) if needed else []
     calibration = [fact.prompt or "" for fact in ordered[-MOST_CALIBRATION_PROMPTS:]]
-    texts = _style_texts(findings, styles, ordered)
+    texts = style_texts(findings, styles, ordered)
     prepared = _prepare(
         findings, settings, comparison, decoding, pairs, texts, (prompts, calibration), vector
     )
@@ -140,7 +129,7 @@ def _ordered_facts(
     return settings.ordered(facts)
 
 
-def _style_texts(
+def style_texts(
     findings: Findings, styles: StyleSource, facts: Sequence[Fact]
 ) -> tuple[Sequence[str], Sequence[str]]:
     """The target texts and the source texts."""
@@ -166,7 +155,7 @@ def _prepare(
     comparison: Comparison,
     decoding: Decoding,
     pairs: Sequence[Pair] | None,
-    style_texts: tuple[Sequence[str], Sequence[str]],
+    texts: tuple[Sequence[str], Sequence[str]],
     prompt_sets: tuple[Sequence[str], Sequence[str]],
     vector: SteeringVector | None,
 ) -> Prepared:
@@ -188,7 +177,7 @@ def _prepare(
     read = read_split(model, split, [layer], settings, held_out=False)[layer]
     maps = dict.fromkeys(variant.restriction for variant in variants)
     decs = {name: read.fit(split.k, split.m, name, settings.seed) for name in maps}
-    style = read_style(model, read.origin, *style_texts, prompts)
+    style = read_style(model, read.origin, *texts, prompts)
     findings.add("steering.scale", style.scale)
     vectors = {
         v.name: style.vector(decs[v.restriction], v.method, v.alpha, settings.seed)

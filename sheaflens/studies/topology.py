@@ -1,20 +1,17 @@
 """Holes in a cloud of activations, holonomy around its layers, and the Laplacian's kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 import core_jax
 from core_jax.topology import nulls
-from core_jax.topology.matching import check_kernel
-from core_jax.topology.persistence import MOST_POINTS, persistence_of_each, rips_persistence
+from core_jax.topology.persistence import MOST_POINTS
 from core_jax.topology.transport import loop_holonomy, shuffled_holonomy, weakest_link
 from frontend_torch import Model, tokenize
-from frontend_torch.progress import progress
 from sheaflens.capture import capture
 from sheaflens.data import read_pairs
 from sheaflens.errors import InputError
@@ -23,14 +20,13 @@ from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import FEWEST_PAIRS, Settings
 from sheaflens.studies.findings import Findings
+from sheaflens.studies.steps.holes import Clouds, cloud_of, measure_holes, measure_kernel
 from sheaflens.studies.steps.pairs import Pair, check_pairs
-
-Clouds = Mapping[int, Float[Array, "points k"]]  # by layer
 
 POINTS, FEWEST_POINTS, STALK = 200, 10, 8
 PERCENTILES = (10, 20, 30, 40, 50)
 DRAWS = 79
-KERNEL_PAIRS, KERNEL_K = 50, 128
+KERNEL_PAIRS = 50
 RESAMPLES = 1000
 
 
@@ -54,8 +50,7 @@ def topology(
     if k > model.width:
         raise InputError(f"k = {k} is above the model's width of {model.width}: lower k.")
     depth = model.n_layers
-    usual = [*(depth * quarter // 4 for quarter in range(4)), depth - 1]
-    asked = range(depth + 1) if layers == "all" else layers or usual
+    asked = range(depth + 1) if layers == "all" else layers or usual_layers(depth)
     chosen = sorted({model.layer(layer) for layer in asked})
     kernel_layer, n = model.layer(settings.layer), min(KERNEL_PAIRS, len(pairs) // 3)
     a, b = sides(settings.ordered(pairs)[: 3 * n])
@@ -74,13 +69,17 @@ def topology(
     read = capture(
         model, [texts, a, b], [*chosen, kernel_layer], settings.protocol, settings.pooling
     )
-    clouds = {layer: _cloud(read[layer].arrays[0], k, layer) for layer in chosen}
+    clouds = {layer: cloud_of(read[layer].arrays[0], k, layer) for layer in chosen}
     cloud_key, loop_key = jax.random.split(jax.random.key(settings.seed))
-    _measure_holes(findings, clouds, levels, draws, cloud_key)
+    measure_holes(findings, clouds, levels, draws, cloud_key)
     _measure_loops(findings, clouds, draws, loop_key)
     _, first, second = read[kernel_layer].arrays
-    _measure_kernel(findings, first, second, kernel_layer)
+    measure_kernel(findings, first, second, kernel_layer)
     return findings.result()
+
+
+def usual_layers(depth: int) -> list[int]:
+    return sorted({*(depth * quarter // 4 for quarter in range(4)), depth - 1})
 
 
 def checked_inputs(
@@ -120,44 +119,6 @@ def checked_inputs(
     return texts[:points], k, list(map(int, levels))
 
 
-def _cloud(x: Float[Array, "points d"], k: int, layer: int) -> Float[Array, "points k"]:
-    try:
-        return nulls.principal_cloud(x, k)
-    except ValueError as error:
-        raise InputError(f"Layer {layer}: {error}") from None
-
-
-def _measure_holes(
-    findings: Findings, clouds: Clouds, levels: Sequence[int], draws: int, key: PRNGKeyArray
-) -> None:
-    """One diagram gives both the grid and the persistence: with identity maps, dim H¹ = k · b₁."""
-    points, k = next(iter(clouds.values())).shape
-    isotropic_key, matched_key = jax.random.split(key)
-    isotropic = persistence_of_each(
-        nulls.isotropic_clouds(isotropic_key, (draws, points, k)), levels
-    )
-    chance = k * np.array([draw.betti for draw in isotropic])
-    for level, column in zip(levels, chance.T, strict=True):
-        findings.add(f"topology.isotropic.p{level}.nonzero", core_jax.proportion(column > 0))
-    findings.details["diagrams"] = diagrams = {}
-    nonzero = 0
-    for layer in progress(list(clouds), "Drawing null clouds"):
-        name, seen = f"topology.layer{layer}", rips_persistence(clouds[layer], levels)
-        drawn = nulls.matched_clouds(jax.random.fold_in(matched_key, layer), clouds[layer], draws)
-        matched = persistence_of_each(drawn, levels)
-        expected = k * np.mean([draw.betti for draw in matched], axis=0)
-        for i, level in enumerate(levels):
-            findings.add(f"{name}.p{level}.h1", k * seen.betti[i], null=chance[:, i].mean())
-            findings.add(f"{name}.p{level}.matched_h1", expected[i])
-        findings.add(f"{name}.persistence", seen.total)
-        for family, null in (("isotropic", isotropic), ("matched", matched)):
-            ratio = nulls.ratio_to_null(seen.total, [draw.total for draw in null])
-            findings.add(f"{name}.persistence.{family}", ratio, null=1)
-        diagrams[layer] = {"seen": seen.bars, "matched": matched[0].bars}
-        nonzero += int(np.count_nonzero(seen.betti))
-    findings.add("topology.grid.nonzero", nonzero, null=len(clouds) * (chance > 0).mean(0).sum())
-
-
 def _measure_loops(findings: Findings, clouds: Clouds, draws: int, key: PRNGKeyArray) -> None:
     """Each three neighbouring layers, and then all of them."""
     layers = list(clouds)
@@ -176,13 +137,3 @@ def _measure_loops(findings: Findings, clouds: Clouds, draws: int, key: PRNGKeyA
         name = f"topology.holonomy.{'_'.join(map(str, loop))}"
         findings.add(name, interval, null=chance)
         findings.add(f"{name}.weakest_link", weakest_link(stops))
-
-
-def _measure_kernel(
-    findings: Findings, a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], layer: int
-) -> None:
-    n = len(a) // 3
-    k = min(KERNEL_K, 4 * n - 1, a.shape[1])
-    findings.settings.update(kernel_layer=layer, kernel_pairs=n, kernel_k=k)
-    for name, value in check_kernel(a, b, k)._asdict().items():
-        findings.add(f"topology.kernel.{name}", value)

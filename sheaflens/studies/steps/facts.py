@@ -49,9 +49,9 @@ class FactRows:
         """How many independent differences a fit on these facts sees."""
         return len(self.rows) - len(self.facts) if all_edges else len(PAPER_EDGES) * len(self.facts)
 
-    def split(self) -> tuple["FactRows", "FactRows"]:
-        """The first 70% of the facts, and the rest."""
-        cut = round(FITTED_SHARE * len(self.facts))
+    def split(self, tested: int | None = None) -> tuple["FactRows", "FactRows"]:
+        """The facts to fit on, and the last `tested` ones: by default 70% and 30%."""
+        cut = round(FITTED_SHARE * len(self.facts)) if tested is None else len(self.facts) - tested
         first, rest = (FactRows(self.facts[s], self.starts[s]) for s in (np.s_[:cut], np.s_[cut:]))
         return first, rest
 

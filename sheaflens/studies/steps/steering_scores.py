@@ -8,6 +8,7 @@ from jaxtyping import Bool, PRNGKeyArray
 
 import core_jax
 from frontend_torch import Continuation
+from sheaflens.comparison import Variant
 from sheaflens.studies.findings import Findings
 from sheaflens.studies.steps.text_scores import contains, repetition
 
@@ -16,6 +17,26 @@ COLLAPSE = 0.5  # of the facts that the unsteered model keeps
 FEWEST_KNOWN = 6  # losing fewer, even all of them, is never significant
 
 Hits = Mapping[str, Bool[np.ndarray, " prompts"]]
+
+
+def score_variants(
+    findings: Findings,
+    variants: Sequence[Variant],
+    rows: Mapping[str, Sequence[Continuation]],
+    answers: Sequence[str],
+    seed: int,
+) -> None:
+    """Score every row, and compare each variant with the random push of its strength."""
+    kept = score_continuations(findings, rows, answers, jax.random.key(seed))
+    directed = [variant for variant in variants if variant.method != "random"]
+    rivals = {
+        v.name: "random" + v.name.removeprefix(v.method) * (v.part == "sweep") for v in directed
+    }
+    compare_with_random(findings, kept, rivals)
+    findings.details["steering"] = {
+        "variants": [variant._asdict() for variant in variants],
+        "fragility": diagnose(findings, kept, [v.name for v in directed if v.part == "main"]),
+    }
 
 
 def score_continuations(

@@ -7,12 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sheaflens.outputs import check_free, check_version, write_atomically
+from sheaflens.outputs import check_free, write_atomically
+from sheaflens.studies.records import FORMAT_VERSION, Records
+from sheaflens.studies.records import Outcome as Outcome
 
-FORMAT_VERSION = 1
 OUTPUTS = ("table.parquet", "table.csv", "report.html", "result.json")
-
-Outcome = dict[str, Any]  # "figures" by name, or "error"
 
 
 def cell_id(*identity: Any) -> str:
@@ -21,25 +20,12 @@ def cell_id(*identity: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-class Store:
+class Store(Records):
     def __init__(self, folder: Path) -> None:
         self.folder, self.cells = folder, folder / "cells"
+        super().__init__(self.cells)
         if not self.cells.is_dir():
             check_free(folder, folder_ok=True)
-
-    def finished(self, name: str) -> Outcome | None:
-        """A cell's figures. One that failed, or whose file is damaged, is run again."""
-        path = self.cells / f"{name}.json"
-        try:
-            outcome = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        check_version(path, outcome["format_version"], FORMAT_VERSION)
-        return outcome if "figures" in outcome else None
-
-    def record(self, name: str, outcome: Outcome) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **outcome}, allow_nan=False)
-        write_atomically(self.cells / f"{name}.json", text.encode())
 
     def publish(self, outputs: Mapping[str, bytes]) -> None:
         """Write the table and the report. Those of a different sweep move to earlier/N."""
