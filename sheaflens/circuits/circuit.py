@@ -7,11 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from sheaflens.circuits.documents import Named, built_in, check_keys, open_file, parse, texts
-from sheaflens.data.table import quote
+from sheaflens.circuits.documents import Named, built_in, open_file
+from sheaflens.data.documents import read_toml, texts, with_keys
+from sheaflens.data.table import key, quote, tidy
 from sheaflens.errors import InputError
 
 MOST_SITES = 100
+MOST_EDGES = 5_000  # more than can run forward between the sites
 PUBLISHED = Path(__file__).parent / "published"
 
 _HEAD = re.compile(r"(\d{1,4})\.(\d{1,4})")
@@ -65,9 +67,9 @@ def read_circuit(source: Named) -> Circuit:
     """Read a TOML file, or a circuit published for GPT-2 small: ioi, induction or greater-than."""
     name = built_in(source)
     file = open_file(PUBLISHED / f"{name}.toml" if name else source)
-    document = parse(file)
+    document = read_toml(file)
     try:
-        check_keys(document, ("edges", "roles"), "The circuit")
+        document = with_keys(document, ("edges", "roles"), "The circuit")
         return make_circuit(name or file.name, document.get("roles", {}), document.get("edges", []))
     except InputError as error:
         raise file.error(str(error)) from None
@@ -79,7 +81,7 @@ def make_circuit(
     """From what a circuit file holds: `{"mover": {"heads": ["9.9"]}}` and `["8.6 -> mover"]`."""
     if not isinstance(roles, Mapping) or not roles:
         raise InputError('There are no roles: add [roles.NAME] with heads = ["9.9"] below it.')
-    sites = [site for role, fields in roles.items() for site in _role(role.strip(), fields)]
+    sites = [site for role, fields in roles.items() for site in _role(tidy(role), fields)]
     sites.sort(key=lambda site: site.head is None)
     if len(sites) > MOST_SITES:
         raise InputError(f"{len(sites)} sites are over the limit of {MOST_SITES}: test a part.")
@@ -87,7 +89,9 @@ def make_circuit(
         if site in sites[:i]:
             raise InputError(f"{site} is listed twice: give it one role.")
     found, notes = [], []
-    for edge in texts(edges, "edges"):
+    if len(edges := list(dict.fromkeys(texts(edges, "edges")))) > MOST_EDGES:
+        raise InputError(f"{len(edges):,} edges are over the limit of {MOST_EDGES:,}: test a part.")
+    for edge in edges:
         if len(ends := re.split("->|→", edge)) != 2:
             raise InputError(f"The edge {quote(edge)} needs one arrow, as in '4.11 -> induction'.")
         pairs = list(product(*(_endpoint(end.strip(), sites) for end in ends)))
@@ -107,11 +111,11 @@ def make_circuit(
 
 def _role(role: str, fields: Any) -> Iterator[Site]:
     what = f"The role {quote(role)}"
-    if isinstance(fields, Mapping) and "edges" in fields:
+    if isinstance(fields, Mapping) and "edges" in map(key, fields):
         raise InputError(
             f"{what} holds edges: move them to the top of the file, above any [table]."
         )
-    check_keys(fields, ("heads", "mlps", "position", "copies"), what)
+    fields = with_keys(fields, ("heads", "mlps", "position", "copies"), what)
     heads, mlps = (texts(fields.get(kind, []), f"{what}: {kind}") for kind in ("heads", "mlps"))
     if not (heads or mlps):
         raise InputError(f'{what} is empty: give it heads = ["9.9"] or mlps = [8].')
@@ -131,7 +135,7 @@ def _role(role: str, fields: Any) -> Iterator[Site]:
 
 
 def _position(text: Any) -> tuple[str, int]:
-    if not (isinstance(text, str) and (match := _POSITION.fullmatch(text.strip()))):
+    if not (isinstance(text, str) and (match := _POSITION.fullmatch(tidy(text)))):
         raise InputError(f'Unknown position {quote(str(text))}: write a name, as "end" or "S1+1".')
     return match[1], int("".join((match[2] or "0").split()))
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sheaflens.circuits.documents import Named, check_keys, open_file, parse, texts
+from sheaflens.circuits.documents import Named, open_file
+from sheaflens.data.documents import read_toml, texts, with_keys
 from sheaflens.data.files import File
 from sheaflens.data.formats import read_table
 from sheaflens.data.source import Source
-from sheaflens.data.table import Schema, Table, quote
+from sheaflens.data.table import Renames, Schema, Table, column_renames, key, quote
 from sheaflens.errors import InputError
 
 FEWEST_PROMPTS = 40
@@ -27,7 +28,11 @@ MOST_SYMMETRY = 100
 COLUMNS = ("prompt", "label", "answer", "wrong", "condition")
 
 _MARK = re.compile(r"\[\[\s*(\w+)\s*:\s*([^\[\]]*[^\[\]\s])\s*\]\]")
-_SCHEMA = Schema([COLUMNS[:2]], "name the columns prompt and label in a header.")
+_BROKEN_MARK = re.compile(r"\[\[\s*\w+\s*:")
+_FLAG = "--task-columns"
+_SCHEMA = Schema(
+    [COLUMNS[:2]], f"name the columns prompt and label in a header or with {_FLAG} NAME=COLUMN."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Prompt:
                 raise InputError(f"the position {name} {why}; rename the mark.")
             marks[name] = len(plain + span) - 1
             plain += span + after
+        if broken := _BROKEN_MARK.search(plain):
+            raise InputError(f"the mark at {quote(broken[0])} is not whole; write [[NAME:text]].")
         return cls(plain, label, marks, **rest)
 
 
@@ -131,18 +138,22 @@ class Task:
         return None
 
 
-def read_task(source: Named) -> Task:
-    """Read a table of prompts, or a TOML file that holds or names one and may add a symmetry."""
-    file = open_file(source)
+def read_task(source: Named, *, columns: Renames = None) -> Task:
+    """Read a table of prompts, or a TOML file that holds or names one and may add a symmetry.
+
+    `columns` gives the table's own names, as in `{"prompt": "sentence"}`.
+    """
+    file, renames = open_file(source), column_renames(columns, COLUMNS, _FLAG)
     if file.suffix != ".toml":
-        return _from_table(read_table(file, _SCHEMA)[0])
-    document = parse(file)
-    check_keys(document, ("prompts", "symmetry", "separator"), file.name)
+        return _from_table(read_table(file, _SCHEMA, renames)[0])
+    document = with_keys(read_toml(file), ("prompts", "symmetry", "separator"), file.name)
     prompts, separator = document.get("prompts"), document.get("separator", " ")
     if not isinstance(separator, str):
         raise file.error('separator must be a text, such as " " or "".')
     if isinstance(prompts, str):
-        table = read_table(open_file(Path(source).parent / prompts), _SCHEMA)[0]
+        table = read_table(open_file(Path(source).parent / prompts), _SCHEMA, renames)[0]
+    elif renames:
+        raise file.error(f"its prompts are not in a table with columns; leave out {_FLAG}.")
     else:
         table = _inline(file, prompts)
     symmetry = texts(document.get("symmetry", []), f"{file.name}: symmetry")
@@ -160,16 +171,18 @@ def _inline(file: File, prompts: Any) -> Table:
     if not isinstance(prompts, list):
         raise file.error('there are no prompts; add prompts = "FILE", or [[prompts]] tables.')
     rows = [
-        (number, list(map(check_keys(row, COLUMNS, f"{file.name}, prompt {number}").get, COLUMNS)))
+        (number, list(map(with_keys(row, COLUMNS, f"{file.name}, prompt {number}").get, COLUMNS)))
         for number, row in enumerate(prompts, 1)
     ]
     return Table(file, COLUMNS, rows, "prompt")
 
 
 def _from_table(table: Table, symmetry: tuple[str, ...] = (), separator: str = " ") -> Task:
-    columns = [table.texts(name, required=True) for name in ("prompt", "label")]
+    columns = table.texts("prompt", required=True), table.categories("label", required=True)
+    if columns[0] and key(columns[0][-1]) in ("total", "grandtotal", "sum"):
+        raise table.error(-1, f"this looks like a spreadsheet's total; delete the {table.unit}.")
     answers, wrong = _choices(table, "answer"), _choices(table, "wrong")
-    conditions = table.texts("condition", required=any(table.texts("condition")))
+    conditions = table.categories("condition", required=any(table.texts("condition")))
     if any(wrong) and not any(answers):
         raise table.file.error("there is a wrong column but no answer column; add it.")
     prompts: dict[str, Prompt] = {}
@@ -179,10 +192,10 @@ def _from_table(table: Table, symmetry: tuple[str, ...] = (), separator: str = "
             prompt = Prompt.marked(text, label, **rest)
         except InputError as error:
             raise table.error(row, str(error)) from None
-        if (first := prompts.setdefault(prompt.text, prompt)).label != label:
-            raise table.error(
-                row, f"this prompt was labelled {quote(first.label)} above; keep one."
-            )
+        if (first := prompts.setdefault(prompt.text, prompt)) != prompt:
+            other = "other marks, answers or condition"
+            how = f"had {other}" if first.label == label else f"was labelled {quote(first.label)}"
+            raise table.error(row, f"this prompt {how} above; keep one.")
     source = table.source(Counter({"repeating a prompt": len(table.rows) - len(prompts)}))
     return Task(table.file.name, tuple(prompts.values()), symmetry, separator, source)
 

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Annotated
 
-from sheaflens.cli.options import ModelOptions, Output, option
+from sheaflens.cli.options import RENAMES, ModelOptions, Output, option
+from sheaflens.errors import InputError
 from sheaflens.settings import Settings
 
 NAMED = "NAME|FILE"
@@ -22,6 +23,9 @@ def lens(
         str | None,
         option("Claim", "Prompts and labels. Default: a built-in circuit's own.", metavar=NAMED),
     ] = None,
+    task_columns: Annotated[
+        str | None, option("Claim", "The task's columns, as in prompt=sentence.", metavar=RENAMES)
+    ] = None,
     compare: Annotated[
         str | None, option("Claim", "A second model, for M12.", metavar="MODEL")
     ] = None,
@@ -38,14 +42,16 @@ def lens(
     seed: Annotated[int, option("Sizes", "Seeds every random draw. Default: 0.")] = 0,
 ) -> None:
     """Test whether a circuit's geometry fits the computation that is claimed for it."""
-    from sheaflens.circuits import check_pairing, read_circuit, read_task
+    from sheaflens.circuits import Task, check_pairing, read_circuit, read_task
     from sheaflens.circuits.documents import built_in
 
     # Files are read first, so that a typing mistake costs no download.
     Settings(seed=seed)
     first = built_in(circuit) or read_circuit(circuit)
     second = compare_circuit and (built_in(compare_circuit) or read_circuit(compare_circuit))
-    read = task and (built_in(task) or read_task(task))
+    read = task and (built_in(task) or read_task(task, columns=task_columns))
+    if task_columns and not isinstance(read, Task):
+        raise InputError("--task-columns names the columns of a file: give one with --task.")
     check_pairing(first, read)
     loaded = model.load()
     other = replace(model, model=compare, revision=None, blocks=None).load() if compare else None

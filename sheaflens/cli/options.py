@@ -29,6 +29,15 @@ def option(panel: str, text: str, *flags: str, metavar: str | None = None) -> An
     return Option(*flags, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
+Columns = Annotated[
+    str | None, option("Pairs", "Its columns, if the header is unclear.", metavar="A,B[,LABEL]")
+]
+RENAMES = "NAME=COLUMN,..."
+FactColumns = Annotated[
+    str | None, Option(help="The facts' columns, as in text=sentence.", metavar=RENAMES)
+]
+
+
 @dataclass(frozen=True)
 class ModelOptions:
     model: Annotated[str, Argument(help="A hub name or a folder.")] = "openai-community/gpt2"
@@ -64,15 +73,13 @@ class PairOptions:
     pairs: Annotated[
         str | None, option("Pairs", "A file, mrpc, paws or qqp. Default: the built-in sample.")
     ] = None
-    columns: Annotated[
-        str | None, option("Pairs", "Its columns, if the header is unclear.", metavar="A,B[,LABEL]")
-    ] = None
+    columns: Columns = None
 
     def read(self, settings: Settings | None = None) -> Pairs:
         """Read the pairs, and check that they are enough for `settings`."""
         from sheaflens.data import read_pairs
 
-        pairs = read_pairs(self.pairs, columns=listed(self.columns, str, "--columns"))
+        pairs = read_pairs(self.pairs, columns=self.columns)
         if settings is not None:
             settings.split_sizes(len(pairs))
         return pairs
@@ -91,7 +98,7 @@ class StyleOptions:
     def read(self) -> Styles:
         from sheaflens.data import read_styles
 
-        return read_styles(self.styles, columns=listed(self.style_columns, str, "--style-columns"))
+        return read_styles(self.styles, columns=self.style_columns)
 
 
 @dataclass(frozen=True)

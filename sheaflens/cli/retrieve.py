@@ -4,8 +4,16 @@ from typing import Annotated
 
 from typer import Option
 
-from sheaflens.cli.options import FitOptions, ModelOptions, Output, listed
-from sheaflens.data import read_facts, read_pairs
+from sheaflens.cli.options import (
+    Columns,
+    FactColumns,
+    FitOptions,
+    ModelOptions,
+    Output,
+    PairOptions,
+)
+from sheaflens.data import read_facts
+from sheaflens.errors import InputError
 
 
 def retrieve(
@@ -15,19 +23,17 @@ def retrieve(
     facts: Annotated[
         str | None, Option(help="A file or counterfact. Default: the built-in sample.")
     ] = None,
+    fact_columns: FactColumns = None,
     pairs: Annotated[
         str | None, Option(help="Fit on this file, or mrpc, paws or qqp, instead of the facts.")
     ] = None,
-    columns: Annotated[
-        str | None, Option(help="The pairs' columns, if unclear.", metavar="A,B[,LABEL]")
-    ] = None,
+    columns: Columns = None,
 ) -> None:
     """Test whether H⁰ holds facts, by retrieving held-out ones."""
-    settings = fit.settings()
-    known = read_facts(facts)
-    read = None if pairs is None else read_pairs(pairs, columns=listed(columns, str, "--columns"))
-    if read is not None:
-        settings.split_sizes(len(read))
+    if columns and pairs is None:
+        raise InputError("--columns is for --pairs: name the facts' columns with --fact-columns.")
+    settings, known = fit.settings(), read_facts(facts, columns=fact_columns)
+    read = None if pairs is None else PairOptions(pairs, columns).read(settings)
     from sheaflens.studies import retrieve as study
 
     study.usable(known, settings, read is not None)

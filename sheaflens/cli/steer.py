@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from sheaflens.cli.options import (
+    FactColumns,
     FitOptions,
     ModelOptions,
     Output,
@@ -16,7 +17,7 @@ from sheaflens.cli.options import (
     option,
 )
 from sheaflens.comparison import METHODS, Comparison
-from sheaflens.data import read_prompts
+from sheaflens.data import Styles, read_prompts
 from sheaflens.errors import InputError
 from sheaflens.settings import MAPS
 
@@ -66,6 +67,7 @@ def steer(
     facts: Annotated[
         str | None, Option(help="Prompts and answers: a file or counterfact. Default: the sample.")
     ] = None,
+    fact_columns: FactColumns = None,
     n_prompts: Annotated[int | None, Option(help="How many to test. Default: up to 100.")] = None,
     completions: Annotated[
         bool, option("Style", "Steer toward CounterFact's false completions.", "--completions")
@@ -78,13 +80,13 @@ def steer(
     if completions and style.styles:
         raise InputError("Give either --styles or --completions, not both.")
     settings, comparison = fit.settings(), compared.comparison()
-    read, known = pairs.read(settings), read_prompts(facts)
+    read, known = pairs.read(settings), read_prompts(facts, columns=fact_columns)
+    styles: Styles | Literal["completions"] = "completions" if completions else style.read()
     from frontend_torch import Decoding
     from sheaflens.storage import load
-    from sheaflens.studies.steer import StyleSource, quick_look, steering_study
+    from sheaflens.studies.steer import quick_look, steering_study
     from sheaflens.vectors import SteeringVector
 
-    styles: StyleSource = "completions" if completions else style.read()
     plan = (settings, comparison, Decoding(**vars(decode), seed=settings.seed))
     imported = None if vector is None else load(vector, layer=settings.layer)
     if not isinstance(imported, SteeringVector | None):

@@ -16,27 +16,26 @@ _Lines: TypeAlias = list[tuple[int, list[str]]]
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 30  # lines
-# Closing punctuation, or five words.
-_SENTENCE = re.compile(r"\s.*[.!?]\W?$|[\u3002\uff01\uff1f]$|(\s+\S+){4}")
+_PUNCTUATED = re.compile(r"\s.*[.!?]\W?$|[\u3002\uff01\uff1f]$")
+_SENTENCE = re.compile(_PUNCTUATED.pattern + r"|(\s+\S+){4}")  # or five words
+_SPACE_AFTER_QUOTES = re.compile(r'\s*"[^"]*" +\n?')
+_RULE = re.compile(r"[\s|:]*---[\s|:-]*")  # below the header of a Markdown table
 
 
 def read_delimited(file: File, text: str, schema: Schema) -> Table:
-    file.check_size(rows=text.count("\n") - 1)
     lines = io.StringIO(text).readlines()  # str.splitlines would also split inside texts.
-    if text.startswith("```") and text.rstrip().endswith("\n```"):  # Pasted with its code fence.
-        lines = ["\n", *lines[1 : text.rstrip().count("\n")]]
     top = list(islice((index for index, line in enumerate(lines) if line.strip()), _HEADER_WITHIN))
     splits = [(index, each, _split(lines[index], each)) for index in top for each in _SEPARATORS]
     for index, separator, cells in splits:
         if schema.match(cells):
             return _below_header(file, lines, index, separator, cells)
 
-    # A header is never two sentences, so such a row is data. Anything else could be either.
     # Texts seldom hold tabs, so a tab settles the separator.
     first = [
         (separator, cells)
         for index, separator, cells in splits[: len(_SEPARATORS)]
-        if _two_sentences(cells) and (separator == "\t" or "\t" not in lines[index])
+        if _is_data([_split(lines[each], separator) for each in top[:2]])
+        and (separator == "\t" or "\t" not in lines[index])
     ]
     if schema.headerless and len(first) == 1:
         return Table(file, schema.layouts[0], _rows(file, lines, 0, *first[0]), "line")
@@ -56,24 +55,30 @@ def _width(cells: Sequence[str]) -> int:
     return max((index for index, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
-def _two_sentences(cells: list[str]) -> bool:
-    return _width(cells) == 2 and all(_SENTENCE.search(cell[-200:]) for cell in cells[:2])
+def _is_data(rows: list[list[str]]) -> bool:
+    """Whether the first row is two sentences. If only the next has full stops, it is a header."""
+
+    def both(pattern: re.Pattern[str], cells: list[str]) -> bool:
+        return _width(cells) == 2 and all(pattern.search(cell[-200:]) for cell in cells[:2])
+
+    bare = not any(_PUNCTUATED.search(cell[-200:]) for cell in rows[0])
+    return both(_SENTENCE, rows[0]) and not (bare and both(_PUNCTUATED, rows[-1]))
 
 
 def _below_header(
     file: File, lines: list[str], index: int, separator: str, header: list[str]
 ) -> Table:
     width = _width(header)
-    file.check_size(columns=width)
-    rows = _rows(file, lines, index + 1, separator, header)
+    file.check_size(rows=len(lines) - index - 1, columns=width)
+    ruled = separator == "|" and _RULE.fullmatch("".join(lines[index + 1 : index + 2]))
+    rows = _rows(file, lines, index + (2 if ruled else 1), separator, header)
     # Joined files repeat their header. The first test only saves time.
     names, keys = header[:width], list(map(key, header[:width]))
     last = names[-1].lower()
     data = [
         (number, cells)
         for number, cells in rows
-        if cells[width - 1].strip().lower() != last
-        or [key(cell.lstrip("\ufeff")) for cell in cells[:width]] != keys
+        if cells[width - 1].strip().lower() != last or list(map(key, cells[:width])) != keys
     ]
     # A title is no row, but a full line above the header may be one, so it is accounted for.
     above = sum(_width(_split(line, separator)) >= width for line in lines[:index] if line.strip())
@@ -127,7 +132,7 @@ def _quoted(file: File, lines: list[str], start: int, separator: str) -> _Lines:
     except csv.Error:
         problem = (
             f"a quote in {quote(lines[first].strip())} does not enclose one cell; put the text in "
-            'quotes and double those inside it (""), or save the data as JSON Lines.'
+            'quotes with no space after them, and double those inside it (""), or use JSON Lines.'
         )
         if len(lines[first]) > csv.field_size_limit():
             problem = f"a cell is over the limit of {csv.field_size_limit():,} characters; cut it."
@@ -148,10 +153,12 @@ def _joins_rows(lines: list[str], cells: list[str], separator: str) -> bool:
 
 
 def _plain(cell: str) -> bool:
-    """Whether a cell may be taken as written: it escapes no quote and is within the limit."""
+    """Whether a cell may be taken as written: it is no attempt at quoting, and not too long."""
     text = cell.strip()
-    escapes = text[:1] == text[-1:] == '"' and '""' in text[1:-1]
-    return not escapes and len(text) <= csv.field_size_limit()
+    escapes = text[:1] == text[-1:] == '"' and ('""' in text[1:-1] or '\\"' in text[1:-1])
+    return (
+        not (escapes or _SPACE_AFTER_QUOTES.fullmatch(cell)) and len(text) <= csv.field_size_limit()
+    )
 
 
 def _not_empty(rows: _Lines) -> _Lines:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from sheaflens.data.files import Location, fetch
 from sheaflens.data.formats import read_table
 from sheaflens.data.source import Sourced
-from sheaflens.data.table import Schema, Table, quote
+from sheaflens.data.table import Renames, Schema, Table, column_renames, quote
 
 HUB = {"counterfact": ("azhx/counterfact", "data/train-00000-of-00001-05d11247db7abce8.parquet")}
 _PLAIN = ("fact", "relation", "text")
 _COUNTERFACT = ("requested_rewrite",)
 _PROMPTS = ("prompt", "answer")
+_FLAG = "--fact-columns"
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,28 @@ class Facts(Sourced[Fact]):
     """The facts in file order."""
 
 
-def read_facts(source: Location = None) -> Facts:
-    """Read a file, "counterfact", or with None the built-in sample."""
-    fix = "give a table with the columns fact, relation and text, or CounterFact's records."
-    return _read(source, Schema([_PLAIN, _COUNTERFACT], fix), need_prompt=False)
+def read_facts(source: Location = None, *, columns: Renames = None) -> Facts:
+    """Read a file, "counterfact", or with None the built-in sample.
+
+    `columns` gives the file's own names, as in `{"text": "sentence"}`.
+    """
+    return _read(source, columns, need_prompt=False)
 
 
-def read_prompts(source: Location) -> Facts:
+def read_prompts(source: Location = None, *, columns: Renames = None) -> Facts:
     """Read the facts that have a prompt, or a table of only prompts and answers."""
-    fix = "give a table with the columns prompt and answer, or CounterFact's records."
-    return _read(source, Schema([_PLAIN, _COUNTERFACT, _PROMPTS], fix), need_prompt=True)
+    return _read(source, columns, need_prompt=True)
 
 
-def _read(source: Location, schema: Schema, *, need_prompt: bool) -> Facts:
-    table, layout = read_table(fetch(source, "facts.tsv", HUB), schema)
+def _read(source: Location, columns: Renames, *, need_prompt: bool) -> Facts:
+    needed = "prompt and answer" if need_prompt else "fact, relation and text"
+    schema = Schema(
+        [_PLAIN, _COUNTERFACT, _PROMPTS] if need_prompt else [_PLAIN, _COUNTERFACT],
+        f"name the columns {needed} in a header or with {_FLAG} NAME=COLUMN, or give "
+        "CounterFact's records.",
+    )
+    renames = column_renames(columns, (*_PLAIN, *_PROMPTS), _FLAG)
+    table, layout = read_table(fetch(source, "facts.tsv", HUB), schema, renames)
     parse = {_PLAIN: _plain, _COUNTERFACT: _counterfact, _PROMPTS: _prompts}[layout]
     facts, left_out = [], Counter[str]()
     for fact, rows in parse(table):
@@ -62,10 +71,10 @@ def _read(source: Location, schema: Schema, *, need_prompt: bool) -> Facts:
 def _plain(table: Table) -> Iterator[tuple[Fact, int]]:
     """Each fact with its number of rows, which need not be next to each other."""
     groups = defaultdict(list)
-    for row, name in enumerate(table.texts("fact", required=True)):
+    for row, name in enumerate(table.categories("fact", required=True)):
         groups[name].append(row)
     texts = table.texts("text", required=True)
-    columns = {column: table.texts(column) for column in ("relation", *_PROMPTS)}
+    columns = {"relation": table.categories("relation"), **{n: table.texts(n) for n in _PROMPTS}}
     for name, rows in groups.items():
         relation, prompt, answer = (_shared(table, rows, *column) for column in columns.items())
         relation = table.text(relation, rows[0], "relation")

@@ -1,6 +1,7 @@
 """Turn what the user named (a path, a public data set or nothing) into bytes."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,10 @@ Hub: TypeAlias = Mapping[str, tuple[str, str]]  # short name -> (repository, fil
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 1_000
+MAX_CELLS = 50_000_000  # Short rows are padded, so a small file can hold many.
 SAMPLES = Path(__file__).parent / "samples"
+
+_FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,14 @@ class File:
             limit = f"{MAX_ROWS:,} rows"
         elif columns > MAX_COLUMNS:
             limit = f"{MAX_COLUMNS:,} columns"
+        elif rows * columns > MAX_CELLS:
+            limit = f"{MAX_CELLS:,} cells"
         else:
             return
         raise self.error(f"the data is over the limit of {limit}; save a part of it.")
 
     def text(self) -> str:
-        """The content, with every kind of line end as a line feed."""
+        """The content with line feeds, and without the code fence of one pasted from a chat."""
         fix = "save the file as UTF-8 text (in a spreadsheet, as CSV UTF-8)."
         try:
             text = self.data.decode("utf-8-sig")
@@ -50,7 +56,7 @@ class File:
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise self.error(f"a NUL character is not text; remove it, or {fix}", f"line {line}")
-        return text
+        return fenced[1] if (fenced := _FENCED.match(text)) else text
 
 
 def fetch(source: Location, sample: str, hub: Hub) -> File:
@@ -69,8 +75,10 @@ def fetch(source: Location, sample: str, hub: Hub) -> File:
         path = Path(os.path.expanduser(source))  # noqa: PTH111
         name = path.name
     try:
+        # `read` reserves all that it is asked for. A pipe does not tell its size.
+        size = min(path.stat().st_size, MAX_BYTES) if path.is_file() else MAX_BYTES
         with path.open("rb") as stream:
-            file = File(name, path.suffix.lower(), stream.read(MAX_BYTES + 1))
+            file = File(name, path.suffix.lower(), stream.read(size + 1))
     except OSError as error:
         others = f", or one of: {', '.join(hub)}" if hub else ""
         raise InputError(

@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,13 +13,25 @@ from sheaflens.data.source import Source
 from sheaflens.errors import InputError
 
 Row: TypeAlias = tuple[int, Sequence[Any]]  # its line or record number in the file, its cells
+Renames: TypeAlias = Mapping[str, str] | str | None  # our name -> the file's, or "OURS=THEIRS,..."
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON and Parquet can hold these
+_UNSEEN = re.compile(r"[\s\u200b\ufeff]+")
 
 
 def key(name: str) -> str:
     """What is compared of a column name: `Sentence 1` and `sentence_1` are `sentence1`."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub("[_-]+", "", _look(name))
+
+
+def _look(text: str) -> str:
+    """The text without what a reader of it overlooks: case, spacing and the width of letters."""
+    return _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def tidy(text: str) -> str:
+    """Trimmed and in NFC, so that equal-looking texts tokenize alike."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def filled(cell: object) -> bool:
@@ -59,8 +71,10 @@ class Table:
     rows: Sequence[Row]
     unit: str  # What the row numbers count: "line" or "record".
     left_out: Counter[str] = field(default_factory=Counter)
+    renames: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, name: str) -> int | None:
+        name = self.renames.get(name, name)
         found = [index for index, each in enumerate(self.names) if key(each) == key(name)]
         if len(found) > 1:
             raise self.file.error(f"{len(found)} columns are named {name}; rename all but one.")
@@ -75,16 +89,29 @@ class Table:
         values = enumerate(self.values(name))
         return [self.text(value, row, name, required=required) for row, value in values]
 
+    def categories(self, name: str, *, required: bool = False) -> list[str]:
+        """A column that puts rows in groups, where a slip in typing would split a group."""
+        texts, spellings = self.texts(name, required=required), dict[str, str]()
+        for text in dict.fromkeys(texts):
+            if (first := spellings.setdefault(_look(text), text)) != text:
+                raise self.error(
+                    texts.index(text),
+                    f"{name} is {quote(text)}, but {quote(first)} above; spell them alike, or make "
+                    "them differ in more than case and spacing.",
+                )
+        return texts
+
     def text(self, value: object, row: int, name: str, *, required: bool = True) -> str:
-        """One value as text, trimmed and in NFC so that equal-looking texts tokenize alike."""
         if isinstance(value, list | dict | bytes):
             raise self.error(row, f"{name} holds {quote(str(value))}; make it a single text.")
         text = "" if value is None else str(value).strip()
+        text = text.lower() if isinstance(value, bool) else text  # as JSON and TOML spell it
         if required and not text:
             raise self.error(row, f"{name} is empty; fill it in or delete the {self.unit}.")
-        if not text.isascii() and _SURROGATE.search(text):
-            raise self.error(row, f"{name} holds half of a \\u surrogate pair; remove it.")
-        return unicodedata.normalize("NFC", text)
+        if found := _NOT_TEXT.search(text):
+            what = "a NUL character" if found[0] == "\0" else "half of a \\u surrogate pair"
+            raise self.error(row, f"{name} holds {what}; remove it.")
+        return tidy(text)
 
     def error(self, row: int, problem: str) -> InputError:
         return self.file.error(problem, f"{self.unit} {self.rows[row][0]}")
@@ -107,3 +134,18 @@ def column_names(columns: Sequence[str], usage: str, most: int) -> list[str]:
     if not 2 <= len(names) <= most or len(keys) < len(names):
         raise InputError(f"Cannot use the columns {names}; give different names as {usage}.")
     return [name.strip() for name in names]
+
+
+def column_renames(columns: Renames, known: Sequence[str], flag: str) -> dict[str, str]:
+    """Check the `columns` argument of a reader whose columns are too many to give in order."""
+    if isinstance(columns, str):
+        given = [part.partition("=")[::2] for part in columns.split(",")]
+    else:
+        given = list((columns or {}).items())
+    renames = {key(ours): theirs.strip() for ours, theirs in given}
+    if len(renames) < len(given) or not all(renames.values()) or renames.keys() - set(known):
+        raise InputError(
+            f"Cannot use the columns {columns!r}; write {flag} NAME=COLUMN,… with each NAME once, "
+            f"out of {', '.join(known)}."
+        )
+    return renames

@@ -7,6 +7,8 @@ from helpers import run_cli
 
 import sheaflens as sl
 
+FACTS = sl.read_facts()
+
 
 def write_pairs(path, pairs):
     path.write_text("\n".join(map("\t".join, [("sentence1", "sentence2"), *pairs])), "utf-8")
@@ -37,7 +39,10 @@ def test_each_command_writes_its_result(model_folder, pairs, tmp_path, capsys, c
     result = json.loads((out / "result.json").read_text("utf-8"))
     assert result["summary"][figure]["value"] > 0
     assert result["provenance"]["data"]["pairs"]["rows_used"] == 60
-    assert (out / "report.html").stat().st_size and "report.html" in capsys.readouterr().out
+    account = "Read 60 rows from pairs.tsv: used 60 and left out none."
+    printed = " ".join(capsys.readouterr().out.split())
+    assert account in (out / "report.html").read_text("utf-8")
+    assert account in printed and "report.html" in printed
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,17 @@ def test_few_pairs_are_refused_before_the_model_is_looked_for(tmp_path):
     few = write_pairs(tmp_path / "few.tsv", sl.read_pairs()[:10])
     assert "at least 20 pairs" in run_cli("analyze", tmp_path / "nothing", "--pairs", few)
     assert "Cannot load the model" in run_cli("analyze", tmp_path / "nothing")
+
+
+@pytest.mark.parametrize("command", ["retrieve", "steer"])
+def test_the_facts_columns_can_be_named(tmp_path, command):
+    rows = [
+        f"{f.id}\t{f.relation}\t{t}\t{f.prompt}\t{f.answer}" for f in FACTS for t in f.expressions
+    ]
+    (tmp_path / "f.tsv").write_text("\n".join(["fact\tkind\ttext\tq\tanswer", *rows]), "utf-8")
+    given = [command, tmp_path / "nothing", "--facts", tmp_path / "f.tsv"]
+    assert "--fact-columns NAME=COLUMN" in run_cli(*given)
+    assert "Cannot load the model" in run_cli(*given, "--fact-columns", "relation=kind,prompt=q")
 
 
 def test_help_loads_neither_framework():

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import difflib
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sheaflens.data.documents import read_toml, with_keys
+from sheaflens.data.facts import HUB as FACT_SETS
 from sheaflens.data.files import fetch
-from sheaflens.data.pairs import HUB
+from sheaflens.data.pairs import HUB as PAIR_SETS
 from sheaflens.errors import InputError, check_choice
 from sheaflens.settings import Settings
 
 MEASURES = ("spectrum", "cross_validation", "stability", "influence", "retrieval")
 MODEL_MEASURES = ("influence", "retrieval")
-MODEL_KEYS = ("name", "quantize", "dtype", "device_map", "revision", "blocks", "token_budget")
+MODEL_KEYS = {
+    **dict.fromkeys(("name", "quantize", "dtype", "revision", "blocks"), (str,)),
+    "device_map": (str, dict),
+    "token_budget": (int,),
+}
+DATA_SETS = (*PAIR_SETS, *FACT_SETS)
 MOST_RESAMPLES = 1_000_000
 LISTS = {
     "models": (str, dict),
@@ -66,7 +71,7 @@ class SweepConfig:
             items = [os.fspath(i) if isinstance(i, os.PathLike) else i for i in items]
             for item in items:
                 _check_kind(name, item, kinds)
-            if any(item in items[:i] for i, item in enumerate(items[:1000])):
+            if len(set(map(repr, items))) < len(items):
                 raise InputError(f"{name} lists a value twice: remove the repeat.")
             if not items and name in ("restrictions", "seeds", "protocols"):
                 raise InputError(f"{name} is empty: give a value, or leave it out.")
@@ -78,7 +83,7 @@ class SweepConfig:
 
     def _check_values(self) -> None:
         if not self.all_layers and any(isinstance(layer, str) for layer in self.layers):
-            raise InputError('layers must be "all" or a list of numbers.')
+            raise InputError(f'layers takes "all" or a list of numbers, not {list(self.layers)}.')
         for measure in self.measures:
             check_choice("measure", measure, MEASURES)
         for name, axis in (
@@ -89,9 +94,11 @@ class SweepConfig:
             for value in getattr(self, axis):
                 Settings(pooling=self.pooling, **{name: value})
         for options in self.model_options:
-            for key in options:
+            for key, value in options.items():
                 check_choice("model option", key, MODEL_KEYS)
-            if "name" not in options:
+                if value is not None:
+                    _check_kind(key, value, MODEL_KEYS[key])
+            if not options.get("name"):
                 raise InputError("A table in models needs a name.")
         if not 100 <= self.resamples <= MOST_RESAMPLES:
             raise InputError(f"resamples must lie from 100 to {MOST_RESAMPLES:,}.")
@@ -115,24 +122,11 @@ class SweepConfig:
 def read_sweep(path: str | os.PathLike[str]) -> SweepConfig:
     """Read a TOML file of `SweepConfig`'s fields. Paths in it start at its own folder."""
     file = fetch(path, "", {})
-    try:
-        table = tomllib.loads(file.text())
-    except tomllib.TOMLDecodeError as error:
-        raise file.error(f"this is not valid TOML: {error}.") from None
-    if not table:
+    if not (table := read_toml(file)):
         raise file.error("the file sets nothing; give at least one key, such as models.")
-    known = [field.name for field in fields(SweepConfig)]
-    values: dict[str, Any] = {}
-    for written, value in table.items():
-        key = next((k for k in known if written.lower() in (k, k.removesuffix("s"))), None)
-        if key is None:
-            close = difflib.get_close_matches(written.lower(), known) or known
-            raise file.error(f"unknown key {written!r}; use {' or '.join(close)}.")
-        if key in values:
-            raise file.error(f"{key} is set twice; keep one.")
-        values[key] = _anchored(key, value, Path(path).parent)
     try:
-        return SweepConfig(**values)
+        table = with_keys(table, [field.name for field in fields(SweepConfig)], "The sweep")
+        return SweepConfig(**{k: _anchored(k, v, Path(path).parent) for k, v in table.items()})
     except InputError as error:
         raise file.error(str(error)) from None
 
@@ -140,12 +134,13 @@ def read_sweep(path: str | os.PathLike[str]) -> SweepConfig:
 def _anchored(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_anchored(key, item, folder) for item in value]
-    if key == "models" and isinstance(value, dict) and "name" in value:
-        return {**value, "name": _anchored(key, value["name"], folder)}
+    if key == "models" and isinstance(value, dict):
+        options = with_keys(value, MODEL_KEYS, "A table in models")
+        return {k: _anchored(key, v, folder) if k == "name" else v for k, v in options.items()}
     if key not in ("models", "pairs", "activations", "facts") or not isinstance(value, str):
         return value
     local = folder / os.path.expanduser(value)  # noqa: PTH111
-    on_hub = not local.is_dir() if key == "models" else value.lower() in (*HUB, "counterfact")
+    on_hub = not local.is_dir() if key == "models" else value.lower() in DATA_SETS
     return value if on_hub else str(local.absolute())
 
 

@@ -2,6 +2,7 @@ import json
 from collections import Counter
 
 import pytest
+from helpers import run_cli
 
 from sheaflens import InputError
 from sheaflens.circuits import Prompt, check_pairing, generate_task, read_circuit, read_task
@@ -26,6 +27,24 @@ def test_a_circuit_file_keeps_the_spelling_of_heads(write):
     assert circuit.edges == ((0, 2), (1, 2), (1, 0))
 
 
+def test_toml_as_people_type_it(write):
+    typed = ROLES.replace("roles", "Roles").replace("heads", "HEAD").replace("mlps", "MLPs")
+    typed = typed.replace("late", '"cafe\u0301"').replace("\n", "\r\n")
+    circuit = read_circuit(write("c.TOML", "\ufeff```toml", 'Edge = "1.10 -> café"', typed, "```"))
+    assert circuit.sites == read_circuit(write("clean.toml", ROLES)).sites
+    assert circuit.edges == ((0, 2),)
+
+
+def test_a_tasks_columns_can_be_named(write, tmp_path):
+    clean, columns = read_task(write("t.csv", HEADER, *ROWS)), "prompt=text,label=y,wrong=foil"
+    table = write("other.csv", "text,y,answer,foil", *ROWS)
+    for path in (table, write("t.toml", 'Prompts = "other.csv"')):
+        assert read_task(path, columns=columns).prompts == clean.prompts
+    claim = ["lens", tmp_path / "no model", "--circuit", write("c.toml", ROLES), "--task", table]
+    assert "--task-columns NAME=COLUMN" in run_cli(*claim)
+    assert "Cannot load the model" in run_cli(*claim, "--task-columns", columns)
+
+
 @pytest.mark.parametrize(
     ("name", "sites", "edges"), [("ioi", 26, 88), ("induction", 7, 10), ("greater-than", 18, 76)]
 )
@@ -47,7 +66,11 @@ def test_built_in_circuits_fit_their_tasks(name, sites, edges):
         (ROLES + 'edges = ["early -> late"]', "top of the file"),
         (ROLES + 'heads = ["L9H9"]', "unknown head 'L9H9'"),
         (ROLES + 'heads = ["9.9", "9.9"]', "listed twice"),
-        (ROLES + 'head = ["9.9"]', "unknown key 'head'"),
+        (ROLES + 'haeds = ["9.9"]', "unknown key 'haeds': use heads"),
+        (ROLES + "MLP = 2", "sets mlps twice"),
+        (ROLES + "copies =\xa0true", r"line 6.* in 'copies =\\xa0true'"),
+        pytest.param("#" * 5_000_001, "limit of 5 MB", id="large"),
+        pytest.param(f"edges = {list(range(5001))}\n{ROLES}", "over the limit", id="edges"),
         (ROLES + "position = 3", "Unknown position"),
         (ROLES + "copies = [", "not valid TOML"),
         ("", "no roles"),
@@ -75,7 +98,11 @@ def test_a_task_reads_alike_from_a_table_and_from_toml(write):
     ("rows", "message"),
     [
         ([row.replace(",b,", ",a,") for row in ROWS], "every label is 'a'"),
-        ([*ROWS, "A dog,B,is,are"], "'B' has only 1"),
+        ([*ROWS, "A dog,c,is,are"], "'c' has only 1"),
+        ([*ROWS, "A dog,B,is,are"], "line 42: label is 'B', but 'b' above"),
+        ([*ROWS, ROWS[0].replace(",are", ",were")], "line 42: this prompt had other marks, answ"),
+        ([*ROWS, "A [[S:dog] runs,a,is,are"], "line 42: the mark at .* is not whole"),
+        ([*(f"p{i},{i},is,are" for i in range(40)), "Total,780"], "line 42: .*spreadsheet's total"),
         ([*ROWS, ROWS[0].replace(",a,", ",b,")], "line 42: this prompt was labelled 'a'"),
         ([*ROWS, "A dog,a,,are"], "line 42: answer is empty"),
         ([*ROWS, "[[S:A]] [[S:dog]],a,is,are"], "line 42: the position S is marked twice"),

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -28,10 +27,3 @@ def refusal():
         return message
 
     return refusal
-
-
-@pytest.fixture
-def corpora():
-    if "SHEAFLENS_DATA" not in os.environ:
-        pytest.skip("SHEAFLENS_DATA is not set")
-    return Path(os.environ["SHEAFLENS_DATA"])

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sheaflens.data import Fact, read_facts, read_prompts
+from sheaflens.errors import InputError
 
 HEADER = "fact,relation,text,prompt,answer\n"
 TABLE = HEADER + "f,r,one,Say,007\ng,r,other,,\nf,,two,,\nf,r,one,,\ng,r,more,,\n"
@@ -43,6 +44,20 @@ def test_a_table_of_only_prompts(write, refusal):
     assert "fact, relation and text" in refusal(read_facts, path)
 
 
+def test_columns_can_be_named(write, refusal):
+    path = write("Title\nID,kind,Sentence,text,cloze,answer\n007,NA,=1+1,other,Say,it\n")
+    renames = {"fact": "id", "relation": "kind", "text": "sentence"}
+    assert list(read_facts(path, columns=renames | {"prompt": "cloze"})) == [
+        Fact("007", "NA", ("=1+1",), "Say", "it")
+    ]
+    assert read_prompts(path, columns="Prompt = cloze, answer=kind")[0].answer == "NA"
+    assert "--fact-columns NAME=COLUMN" in refusal(read_facts, path)
+    assert "no column is named z" in refusal(read_facts, path, columns=renames | {"prompt": "z"})
+    for columns in ("id,kind", "txet=sentence", "text=", "text=a,text=b"):
+        with pytest.raises(InputError, match="out of fact, relation, text, prompt, answer"):
+            read_facts(path, columns=columns)
+
+
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".parquet"])
 def test_counterfact(write, suffix):
     records = [RECORD, {"case_id": 8, "requested_rewrite": RECORD["requested_rewrite"]}]
@@ -61,6 +76,8 @@ def test_counterfact(write, suffix):
     ("name", "content", "cause"),
     [
         ("a.csv", HEADER + "f,r,x\nf,s,y\n", "line 3: relation is 's', but 'r'"),
+        ("a.csv", HEADER + "f,r,x\nF,r,y\n", "line 3: fact is 'F', but 'f' above"),
+        ("a.csv", HEADER + "f,is a,x\ng,is\xa0a,y\n", "line 3: relation is 'is\\xa0a'"),
         ("a.csv", HEADER + "f,,x\n", "line 2: relation is empty"),
         ("a.csv", HEADER + "f,r,x,Say,\n", "line 2: answer is empty"),
         ("a.csv", HEADER + "f,r,x\n", "no fact has a prompt"),

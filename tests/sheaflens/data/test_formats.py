@@ -25,6 +25,11 @@ SAVED = {
     "header.csv": CLEAN.replace("sentence1,sentence2", '"Sentence 1", SENTENCE_2 '),
     "title.csv": "My pairs,\n,\n" + CLEAN.replace("NA\n", "NA\n  \n,\n"),
     "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "fenced.json": f"```json\n{json.dumps(RECORDS)}\n```",
+    "markdown.md": "| a | b |\n|:---|---|\n| Café one | NA |\n| 007 | =1+1 |\n",
+    "invisible.csv": CLEAN.replace("sentence2", "sentence\xa02\u200b"),
+    "pandas.json": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
+    "objects.txt": "\n".join(map(json.dumps, RECORDS)),
     "indexed.csv": ",sentence1,sentence2\n5,Café one,NA\n6,007,=1+1",
     "objects.json": json.dumps(RECORDS, indent=1),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
@@ -61,8 +66,9 @@ def test_stray_quotes_stay_text_and_join_no_rows(write, separator, texts):
     assert list(read_pairs(write("\n".join(map(separator.join, [("a", "b"), *pairs]))))) == pairs
 
 
-def test_a_file_without_a_header_keeps_its_first_row(write):
-    pairs = [("Well, it rains.", "It is wet."), ("hi", "hello")]
+@pytest.mark.parametrize("first", [("Well, it rains.", "It is wet."), ("it is wet out here",) * 2])
+def test_a_file_without_a_header_keeps_its_first_row(write, first):
+    pairs = [first, ("hi", "hello")]
     assert list(read_pairs(write("\n".join(map("\t".join, pairs))))) == pairs
 
 
@@ -72,8 +78,14 @@ def test_rows_outside_the_table_are_counted(write):
     assert source.left_out == {"above the header": 1, "repeating the header": 1}
 
 
-def test_json_numbers_keep_their_spelling(write):
-    assert read_pairs(write("[[1.50, 1e3]]", "a.json"))[0] == ("1.50", "1e3")
+def test_json_values_keep_their_spelling(write):
+    pairs = read_pairs(write("[[1.50, 1e3], [true, false]]", "a.json"))
+    assert list(pairs) == [("1.50", "1e3"), ("true", "false")]
+
+
+def test_json_lines_are_not_taken_for_two_columns_of_sentences(write):
+    pair = ("It rains on the town today.", "The town gets some rain today.")
+    assert list(read_pairs(write(json.dumps(pair) + "\n", "a.txt"))) == [pair]
 
 
 def test_parquet(tmp_path, write, refusal):
@@ -100,7 +112,14 @@ def test_parquet(tmp_path, write, refusal):
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("a.csv", "a,b\nx,y\n".encode("utf-16-le"), "NUL"),
         ("a.xlsx", b"PK", "CSV UTF-8"),
+        ("a.csv", 'a,b\n"Say \\"hi\\"",y\n', "line 2: a quote"),
+        ("a.csv", 'a,b\n"x" ,"y"\n', "no space after them"),
+        ("a.csv", "The text as it was written,The text as it was put\nSo so.,No no.", "no column"),
+        ("a.json", '[{"a": "x", "b": "y", "a": "z"}]', "the key 'a' twice"),
         ("a.json", "[]", "no rows"),
+        ("a.json", '[["x\\u0000", "y"]]', "record 1: sentence1 holds a NUL"),
+        ("a.json", '// pairs\n[["x", "y"]]', "in '// pairs"),
+        ("a.json", '[["x", "y"],]', "no comma after a last item"),
         ("a.json", '[["x", "y"],\n["z"]]', "record 2: this is not a list of 2"),
         ("a.json", '[{"a": ["x"], "b": "y"}]', "record 1: a holds"),
         ("a.json", '[["\\ud83d", "y"]]', "surrogate"),
@@ -113,7 +132,7 @@ def test_a_refusal_names_its_cause(write, refusal, name, content, cause):
     assert cause in refusal(read_pairs, write(content, name))
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"])
 @pytest.mark.parametrize("name", ["clean.csv", "objects.json", "columns.json", "lists.jsonl"])
 def test_limits(write, refusal, monkeypatch, limit, name):
     monkeypatch.setattr(files, limit, 1)

@@ -1,4 +1,6 @@
+import csv
 import hashlib
+import io
 
 import pytest
 
@@ -57,6 +59,24 @@ def test_columns(write, refusal):
     for columns in (["left"], ["left", "Left"], ["left", ""], "a,b,c,d"):
         with pytest.raises(InputError, match="--columns A,B"):
             read_pairs(path, columns=columns)
+
+
+def test_unbalanced_quotes_lose_no_row_as_in_mrpc(write):
+    texts = ['"We won, he said.', "No quote here.", '"It ended," she said.', 'We lost."'] * 5
+    header = "\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\r\n"
+    content = header + "".join(
+        f"1\t{i}\t{i}\t{text}\tSo it is.\r\n" for i, text in enumerate(texts)
+    )
+    assert len(list(csv.reader(io.StringIO(content), delimiter="\t"))) < 21  # the fault is there
+    pairs = read_pairs(write(content, "train.txt"))
+    assert (pairs.source.rows_read, list(pairs)) == (20, [(text, "So it is.") for text in texts])
+
+
+def test_quotes_enclose_cells_as_in_qqp(write):
+    header = "id\tqid1\tqid2\tquestion1\tquestion2\tis_duplicate\n"
+    rows = '0\t1\t2\t"What is ""it""?"\t"Two\nlines?"\t1\n1\t3\t4\tWhy?\tHow?\t0\n'
+    pairs = read_pairs(write(header + rows, "dev.tsv"))
+    assert (pairs.source.rows_read, list(pairs)) == (2, [('What is "it"?', "Two\nlines?")])
 
 
 def test_built_in_sample():
