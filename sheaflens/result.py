@@ -8,10 +8,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from sheaflens.errors import InputError
-from sheaflens.outputs import check_version, staged
+from sheaflens.outputs import check_version, staged, write_files
+
+if TYPE_CHECKING:
+    import pyarrow
 
 FORMAT_VERSION = 1
 
@@ -59,6 +62,17 @@ class Result:
 
         return as_text(self)
 
+    def _repr_html_(self) -> str:
+        from sheaflens.report.page import render
+
+        return render(self, "body.html")
+
+    def to_table(self) -> pyarrow.Table:
+        """A row for each figure or, in a sweep, for each figure of each cell."""
+        from sheaflens.report.tidy import as_arrow
+
+        return as_arrow(self)
+
     def to_json(self) -> str:
         summary = {
             name: {k: v for k, v in vars(figure).items() if k != "null" or v is not None}
@@ -75,20 +89,30 @@ class Result:
             check_version(path, fields.pop("format_version"), FORMAT_VERSION)
             summary = {name: Figure(**figure) for name, figure in fields["summary"].items()}
             return cls(**{**fields, "summary": summary, "notes": tuple(fields["notes"])})
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged or is not a result: {error!r}.") from error
+        except (json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a result ({error}): copy or save it again."
+            ) from error
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write result.json, report.html and the artifacts to a folder that is new or empty."""
-        from sheaflens.report.page import render
+        """Write result.json, report.html, plots/ and the artifacts to a new or empty folder."""
+        from sheaflens.report.page import report_files
         from sheaflens.storage import save
 
         with staged(Path(folder), folder_ok=True) as draft:
-            draft.mkdir()
-            (draft / "result.json").write_text(self.to_json(), encoding="utf-8")
-            (draft / "report.html").write_text(render(self), encoding="utf-8")
+            write_files(draft, report_files(self))
             for name, artifact in self.artifacts.items():
                 save(artifact, draft / name)
+
+    def save_plots(
+        self, folder: str | os.PathLike[str], format: Literal["pdf", "svg"] = "pdf"
+    ) -> None:
+        """Write each plot to a new or empty folder, under the name that it has in plots/."""
+        from sheaflens.report.plots import plot_files
+        from sheaflens.report.sections import sections
+
+        with staged(Path(folder), folder_ok=True) as draft:
+            write_files(draft, plot_files(sections(self), format))
 
 
 def plain(value: Any) -> Any:

@@ -1,13 +1,10 @@
-"""The plots' shared look, and marks that several of them use."""
+"""The plots' colours, and marks that several of them use."""
 
 from __future__ import annotations
 
-import io
-import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sheaflens.report.section import Plot
 from sheaflens.result import Figure
 
 if TYPE_CHECKING:
@@ -26,29 +23,6 @@ BLUE, RED, GREEN, ORANGE, PINK, SKY = (
 GREY = "#7a7f87"
 PALETTE = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 
-STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 10,
-    "font.size": 9.5,
-    "legend.frameon": False,
-    "svg.hashsalt": "sheaflens",
-    "text.parse_math": False,  # a user's dollar signs stay text
-}
-
-
-def as_svg(plot: Plot) -> bytes:
-    import matplotlib
-    import matplotlib.style
-    from matplotlib.figure import Figure as Canvas
-
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = Canvas(figsize=(8, plot.height), layout="constrained")
-        plot.draw(canvas)
-        canvas.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
-
 
 def log_scale(axes: Axes, which: str) -> None:
     """A logarithmic "x" or "y" axis with plain numbers. Call it after plotting."""
@@ -61,6 +35,13 @@ def log_scale(axes: Axes, which: str) -> None:
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
+
+
+def percent_scale(axis: Axis) -> None:
+    """Shares as percentages, as the tables give them."""
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(1))
 
 
 def forest(axes: Axes, rows: Sequence[tuple[str, Figure, str]], null: float | None = None) -> None:

@@ -1,32 +1,54 @@
-"""One self-contained HTML page. It has no script and makes no request."""
+"""A Result as HTML: one self-contained page, or a notebook's cell. No script and no request."""
 
 import base64
 import json
-from importlib.resources import files
+from collections.abc import Mapping
 
 import jinja2
 
-from sheaflens.report.drawing import as_svg
-from sheaflens.report.section import Plot, shown
+from sheaflens.report.plots import plot_files
+from sheaflens.report.section import Section, shown
 from sheaflens.report.sections import headline, sections
 from sheaflens.result import Result
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("sheaflens.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
-def render(result: Result) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = files("sheaflens.report").joinpath("page.html").read_text(encoding="utf-8")
+
+def render(result: Result, template: str = "page.html") -> str:
+    """The whole page or, with the template "body.html", the part that sits in any other page."""
+    parts = sections(result)
+    return _fill(template, result, parts, plot_files(parts, "svg"))
+
+
+def report_files(result: Result) -> dict[str, bytes]:
+    """What a saved result holds, by relative path. Each plot is drawn once, for both its uses."""
+    parts = sections(result)
+    plots = plot_files(parts, "svg")
+    texts = {
+        "report.html": _fill("page.html", result, parts, plots),
+        "result.json": result.to_json(),
+    }
+    return {
+        **{f"plots/{name}": svg for name, svg in plots.items()},
+        # A file name that is not UTF-8 holds characters that cannot be encoded.
+        **{name: text.encode(errors="backslashreplace") for name, text in texts.items()},
+    }
+
+
+def _fill(template: str, result: Result, parts: list[Section], plots: Mapping[str, bytes]) -> str:
+    # An SVG in an <img> can neither run a script nor fetch anything.
+    images = ("data:image/svg+xml;base64," + base64.b64encode(s).decode() for s in plots.values())
     record = {"settings": result.settings, "provenance": result.provenance}
-    return environment.from_string(template).render(
+    return _TEMPLATES.get_template(template).render(
         result=result,
         headline=headline(result),
-        sections=sections(result),
-        image=_data_url,
+        sections=[(part, [(plot, next(images)) for plot in part.plots]) for part in parts],
         shown=shown,
         record=json.dumps(record, indent=1, ensure_ascii=False),
     )
-
-
-def _data_url(plot: Plot) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(as_svg(plot)).decode()

@@ -23,11 +23,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """Drawn only for the page, so the terminal never waits for matplotlib."""
+    """Drawn only for the page and its files, so the terminal never waits for matplotlib."""
 
     draw: Callable[[Canvas], None]
     description: str
     height: float = 3.0  # inches, at a width of 8
+    name: str = ""  # of its file; by default, from the description
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ def shown(figure: Figure, style: Callable[[float | None], str] = number) -> str:
     """A value with its interval."""
     if figure.low is None and figure.high is None:
         return style(figure.value)
-    return f"{style(figure.value)} [{style(figure.low)}, {style(figure.high)}]"
+    # An end that is zero but for rounding would otherwise read as -1.86e-09.
+    noise = 1e-6 * min(abs(figure.value or 0), abs(figure.high or 0))
+    low = 0.0 if figure.low is not None and -noise < figure.low < 0 else figure.low
+    return f"{style(figure.value)} [{style(low)}, {style(figure.high)}]"
 
 
 def side_of(figure: Figure, null: float) -> int:

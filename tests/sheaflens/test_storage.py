@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,8 +14,10 @@ from safetensors.numpy import save_file
 
 import core_jax
 import sheaflens as sl
+from sheaflens.studies.sweep.store import Store
 
 STYLES = sl.read_styles()
+V1 = Path(__file__).parent / "formats" / "v1"
 LLAMA_CPP = shutil.which("llama-completion")
 
 
@@ -54,35 +57,59 @@ def test_a_vector_comes_back_and_is_never_overwritten(vector, tmp_path, name):
         sl.load(tmp_path / name, layer=3)
 
 
-@pytest.mark.parametrize("name", ["v", "v.gguf", "v.safetensors"])
-def test_a_truncated_file_is_named(vector, tmp_path, name):
-    sl.save(vector, tmp_path / name)
-    for path in [tmp_path / name, *(tmp_path / name).glob("arrays/**/d/*")]:
-        if path.is_file():
-            path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(sl.InputError, match="damaged"):
-        sl.load(tmp_path / name)
+@pytest.mark.parametrize("kept", [0, 0.5, 0.95])
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("result.json", "result.json"),
+        ("vector.gguf", "vector.gguf"),
+        ("vector.safetensors", "vector.safetensors"),
+        *(
+            (name, f"{name}/{part}")
+            for name in ("vector", "decomposition")
+            for part in ("*.json", "arrays/_METADATA", "arrays/manifest.ocdbt", "arrays/**/d/*")
+        ),
+    ],
+)
+def test_a_truncated_file_is_named(tmp_path, name, files, kept):
+    for path in shutil.copytree(V1, tmp_path / "v1").glob(files):
+        path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(sl.InputError, match=f"{name} is damaged"):
+        sl.load(tmp_path / "v1" / name)
 
 
 def test_version_1_files_still_open():
     """Written once by 0.1.0. Never regenerate them."""
-    folder = Path(__file__).parent / "formats" / "v1"
-    dec, result = sl.load(folder / "decomposition"), sl.load(folder)
+    dec, result = sl.load(V1 / "decomposition"), sl.load(V1)
     assert (dec.layer, dec.k, dec.m, dec.restriction) == (2, 8, 2, "pca")
     assert result["spectrum.gap"].value == pytest.approx(float(dec.gap), rel=1e-5)
     assert "Spectrum" in str(result)
     for name in ("vector", "vector.gguf", "vector.safetensors"):
-        vector = sl.load(folder / name)
+        vector = sl.load(V1 / name)
         assert (vector.method, vector.alpha, vector.origin) == ("h0_removed", 0.3, dec.origin)
         np.testing.assert_allclose(np.asarray(vector.vector) @ np.asarray(dec.h0), 0, atol=1e-4)
 
 
-def test_a_newer_format_is_refused(vector, tmp_path):
-    sl.save(vector, tmp_path / "v")
-    manifest = tmp_path / "v" / "sheaflens.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+@pytest.mark.parametrize(
+    "name", ["decomposition", "vector", "vector.gguf", "vector.safetensors", "result.json"]
+)
+def test_a_newer_format_is_refused(tmp_path, name):
+    path = shutil.copytree(V1, tmp_path / "v1") / name
+    file = path / "sheaflens.json" if path.is_dir() else path
+    file.write_bytes(re.sub(rb'(format_version\\?": )1', rb"\g<1>9", file.read_bytes()))
+    with pytest.raises(sl.InputError, match=f"{name} has format version 9.*upgrade sheaflens"):
+        sl.load(path)
+
+
+def test_a_sweep_runs_a_truncated_cell_again_and_refuses_a_newer_one(tmp_path):
+    store, path = Store(tmp_path), tmp_path / "cells" / "a.json"
+    store.record("a", {"figures": {}})
+    assert store.finished("a") == {"format_version": 1, "figures": {}}
+    path.write_bytes(path.read_bytes()[:-5])
+    assert store.finished("a") is None
+    path.write_text('{"format_version": 9}')
     with pytest.raises(sl.InputError, match="upgrade sheaflens"):
-        sl.load(tmp_path / "v")
+        store.finished("a")
 
 
 def test_another_tools_vectors_are_imported(tiny, tmp_path):

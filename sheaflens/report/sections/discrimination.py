@@ -57,6 +57,6 @@ def sections(result: Result) -> Iterator[Section]:
         "most of their words. The probe is one energy threshold, chosen on the other folds and "
         "scored by balanced accuracy. Cross-validation tested "
         f"{result.details['cross_validation']['pairs']:,} paraphrases.",
-        [Plot(draw, "Histograms of consistency energy")],
+        [Plot(draw, "Histograms of consistency energy", name="energies")],
         [Table(["other pairs", "energy ratio", "AUC", "probe"], rows)],
     )

@@ -47,7 +47,8 @@ def _method(result: Result) -> str:
         "controls. Variance-matched controls ask whether the target matters more than any subspace "
         "that holds as much variance. Norm-matched ones move each token exactly as far, in a "
         "random direction. Random subspaces are not matched in size, and are shown because papers "
-        "use them. Energy is what a control removes, relative to the target."
+        "use them. Energy is what a control removes, relative to the target, and overlap is how "
+        "much of it lies within the target."
     )
 
 
@@ -66,13 +67,13 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
             [_label(t, f)] + [shown(result.summary.get(n + end, Figure(None))) for end in columns]
             for t, f, n in cases
         ]
-        return Table(["target, control", *columns.values()], rows)
+        return Table(["target vs control", *columns.values()], rows)
 
     yield Section(
         "Influence on the output",
         " ".join(_finding(result, prefix, target, controls[target]) for target in controls),
         _method(result),
-        [Plot(draw, "Influence ratios with intervals", 0.9 + 0.32 * len(cases))],
+        [Plot(draw, "Influence ratios with intervals", 0.9 + 0.32 * len(cases), "influence")],
         [table({"": "ratio", ".energy_ratio": "control's energy", ".overlap": "overlap"})],
     )
     effects = (f"{shown(result[f'{prefix}.{t}.effect'])} for {TARGETS[t]}" for t in controls)
@@ -130,7 +131,7 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
             above = [str(layer) for layer, ratio in ratios if side_of(ratio, 1) > 0]
             where = f"at layer{'s' * (len(above) > 1)} {', '.join(above)}" if above else "nowhere"
             findings.append(f"Removing {TARGETS[target]} outdoes {CONTROLS[family]} {where}.")
-        header, columns = [f"{TARGETS[target]}: layer"], [list(map(str, layers))]
+        header, columns = [f"layer, for {TARGETS[target]}"], [list(map(str, layers))]
         for family in families:
             header += [family.replace("_", " "), "energy", "overlap"]
             ends = ("", ".energy_ratio", ".overlap")
@@ -140,9 +141,9 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
             columns.append(list(map(shown, along("coordinates.variance_ratio"))))
         tables.append(Table(header, list(zip(*columns, strict=True))))
     method = _method(result) + " Intervals are not corrected for the number of layers."
-    plot = Plot(draw, "Influence ratios by layer", 3.4)
+    plot = Plot(draw, "Influence ratios by layer", 3.4, "influence-by-layer")
     return Section("Influence by layer", " ".join(findings), method, [plot], tables)
 
 
 def _label(target: str, family: str) -> str:
-    return f"{TARGETS[target]}, {family.replace('_', ' ')}"
+    return f"{TARGETS[target]} vs {family.replace('_', ' ')}"

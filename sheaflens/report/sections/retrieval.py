@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sheaflens.report.drawing import BLUE, GREY, RED, forest
+from sheaflens.report.drawing import BLUE, GREY, RED, forest, percent_scale
 from sheaflens.report.section import Plot, Section, Table, percent, shown
 from sheaflens.result import Result
 
@@ -35,6 +35,7 @@ def sections(result: Result) -> Iterator[Section]:
             ]
             forest(axes, rows, rows[0][1].null)
             axes.set(title=LEVELS[level], xlim=(-0.03, 1.03), xlabel="accuracy (dashed: chance)")
+            percent_scale(axes.xaxis)
 
     def easy(name: str) -> str:
         return percent(result[f"retrieval.{name}.easy"].value)
@@ -54,7 +55,7 @@ def sections(result: Result) -> Iterator[Section]:
         "Intervals resample facts. Where word overlap solves the task, a high score shows that a "
         "subspace keeps the entities, not that it holds meaning. LEACE was fitted on "
         f"{settings['leace_label']}.",
-        [Plot(draw, "Retrieval accuracy in each space", 3.2)],
+        [Plot(draw, "Retrieval accuracy in each space", 3.2, "retrieval")],
         [Table(["space", *LEVELS.values()], rows)],
     )
     if trials := result.details.get("validation"):

@@ -42,6 +42,6 @@ def sections(result: Result) -> Iterator[Section]:
         f"H⁰ is the {m} directions along which paraphrases agree most, and H¹ the {m} along which "
         "they differ most. The band shows how far each eigenvalue would move with another sample "
         "of as many pairs. Fewer pairs widen the gap, so compare gaps only at equal sample sizes.",
-        [Plot(draw, "Eigenvalues of the sheaf Laplacian in ascending order")],
+        [Plot(draw, "Eigenvalues of the sheaf Laplacian in ascending order", name="spectrum")],
         [Table(["gap λmax/λmin", "top eigenvalue's share", "variance kept by P"], [row])],
     )

@@ -21,8 +21,8 @@ def sections(result: Result) -> Iterator[Section]:
         axes.set(xlim=(0, 1), xlabel="overlap of two disjoint fits (dashed: chance)")
 
     finding = (
-        f"H⁰ is {_verdict(h0)} and H¹ is {_verdict(h1)}: two fits on {details['pairs']:,} "
-        f"different pairs each share {number(h0.value)} of H⁰ and {number(h1.value)} of H¹, "
+        f"H⁰ is {_verdict(h0)} and H¹ is {_verdict(h1)}: two fits on separate sets of "
+        f"{details['pairs']:,} pairs share {number(h0.value)} of H⁰ and {number(h1.value)} of H¹, "
         f"where chance is {number(h0.null)}."
     )
     if min(h0.value or 0, h1.value or 0) < UNSTABLE:
@@ -34,7 +34,7 @@ def sections(result: Result) -> Iterator[Section]:
         f"with k = {details['k']} and m = {details['m']}. Below {UNSTABLE} is called unstable, and "
         f"above {STABLE} stable. Held-out H⁰ energy far above the fitted energy means that H⁰ has "
         "been fitted to these particular pairs. More pairs or a smaller k help both.",
-        [Plot(draw, "Split-half overlap of H⁰ and H¹", 1.5)],
+        [Plot(draw, "Split-half overlap of H⁰ and H¹", 1.5, "stability")],
         [
             Table(
                 ["H⁰ overlap", "H¹ overlap", "H⁰ energy, held out ÷ fitted"],
@@ -66,6 +66,7 @@ def _grid(cells: Sequence[dict[str, Any]], wanted_m: int) -> Section:
             axes.axhline(figures[0].null, color=GREY, linestyle="--", linewidth=1)
             axes.set(title=f"{title}, m = {m}", xlabel="pairs in each fit", ylim=(0, 1))
             log_scale(axes, "x")
+            axes.set_xticks(sorted({cell["pairs"] for cell in cells}))
         canvas.axes[0].set_ylabel("overlap")
         canvas.axes[0].legend()
 
@@ -89,6 +90,7 @@ def _grid(cells: Sequence[dict[str, Any]], wanted_m: int) -> Section:
     return Section(
         "How many pairs are needed",
         " ".join(findings),
-        plots=[Plot(draw, "Split-half overlap against the number of pairs")],
+        "Brackets and bands are the range over the splits, and the dashed line is chance.",
+        plots=[Plot(draw, "Split-half overlap against the number of pairs", name="stability-grid")],
         tables=[Table(["pairs", "k", "m", "H⁰ overlap", "H¹ overlap", "chance", "gap"], rows)],
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sheaflens.report.drawing import GREY, PALETTE, forest
+from sheaflens.report.drawing import GREY, PALETTE, forest, percent_scale
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown, side_of
 from sheaflens.result import Figure, Result
 
@@ -28,7 +28,7 @@ TEXT = ("style_gained", "text_changed", "repetition", "perplexity")
 def sections(result: Result) -> Iterator[Section]:
     if strengths := [n.split(".")[1] for n in result.summary if n.endswith(".alpha")]:
         yield Section(
-            "Strengths",
+            "Strengths of equal effect",
             f"Each method's α was set to move the next token by a KL of {result.settings['kl']:g}.",
             tables=[_table(result, strengths, ("alpha", "kl"))],
         )
@@ -65,6 +65,7 @@ def _methods(result: Result, methods: Sequence[str]) -> Section:
             rows = [(n, _score(result, n, score), _color(methods, n)) for n in names]
             forest(axes, rows, rows[0][1].value)
             axes.set_xlabel(f"{SCORES[score][0]} (dashed: unsteered)")
+        percent_scale(panels[1].xaxis)
 
     gaining = [n for n in methods if side_of(_score(result, n, "style_gained"), 0) > 0]
     finding = "No method gains style beyond its interval."
@@ -86,7 +87,14 @@ def _methods(result: Result, methods: Sequence[str]) -> Section:
         "(Holm-corrected) and Cohen's h compare facts kept with the random push. Style gained is "
         "the movement along Δ when the unsteered model reads the text, where 1 is the whole "
         "distance from the source style to the target. Perplexity is under the unsteered model.",
-        [Plot(draw, "Style gained and facts kept by each method", 0.9 + 0.3 * len(names))],
+        [
+            Plot(
+                draw,
+                "Style gained and facts kept by each method",
+                0.9 + 0.3 * len(names),
+                "methods",
+            )
+        ],
         [_table(result, names, FACTS), _table(result, names, TEXT)],
     )
 
@@ -128,10 +136,12 @@ def _sweep(result: Result, variants: Variants) -> Section:
             points, color = [point(name) for _, name in sorted(line)], _color(methods, method)
             axes.plot(*zip(*points, strict=True), "o-", color=color, label=method, markersize=4)
             alpha, name = line[-1]
-            axes.annotate(f" α = {alpha:.2g}", point(name), color=color, fontsize=8, va="bottom")
+            beside = {"xytext": (6, -2), "textcoords": "offset points", "fontsize": 8}
+            axes.annotate(f"α = {alpha:.2g}", point(name), color=color, **beside)
         axes.plot(*point("none"), "s", color="black", label="unsteered")
         axes.set(xlabel="style gained", ylabel="facts kept")
         axes.margins(x=0.1)
+        percent_scale(axes.yaxis)
         canvas.legend(loc="outside right upper")
 
     names = [variant["name"] for variant in ordered]
@@ -149,10 +159,11 @@ def _sweep(result: Result, variants: Variants) -> Section:
             f"{best} gains the most style ({number(point(best)[0])})."
         )
     return Section(
-        "Strength",
+        "Style against facts as α grows",
         finding,
-        "Each line follows one method as α grows from zero. Up and to the right is better.",
-        [Plot(draw, "Style gained against facts kept as the strength grows", 3.8)],
+        "Each line follows one method as α grows from zero. Up and to the right is better. In "
+        "the table, the number after @ is α, and a row without one has the main strength.",
+        [Plot(draw, "Style gained against facts kept as the strength grows", 3.8, "strength")],
         [_table(result, names, ("facts_kept", "style_gained", "perplexity", "mcnemar_p"))],
     )
 

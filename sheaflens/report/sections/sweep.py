@@ -12,16 +12,16 @@ from sheaflens.result import Figure, Result
 Row = dict[str, Any]
 Grid = dict[tuple[str, int, int], dict[int, list[Row]]]  # (map, k, m), layer, one row a seed
 
-SHOWN = (
-    "discrimination.ratio",
-    "discrimination.auc",
-    "discrimination.labelled.auc",
-    "stability.h0",
-    "stability.h1",
-    "influence.h1.variance_matched",
-    "influence.h1.norm_matched",
-    "retrieval.h0.easy",
-)
+SHOWN = {
+    "discrimination.ratio": "Energy ratio",
+    "discrimination.auc": "AUC against random pairs",
+    "discrimination.labelled.auc": "AUC against labelled pairs",
+    "stability.h0": "Stability of H⁰",
+    "stability.h1": "Stability of H¹",
+    "influence.h1.variance_matched": "H¹ ÷ variance-matched controls",
+    "influence.h1.norm_matched": "H¹ ÷ norm-matched controls",
+    "retrieval.h0.easy": "Retrieval accuracy in H⁰",
+}
 SIGNIFICANCE = 0.05
 
 
@@ -74,7 +74,7 @@ def _figure(source: str, figure: str, grid: Grid) -> Section:
 
         axes = canvas.subplots()
         values = np.array([[mean.value for mean in line] for line in means.values()], float)
-        canvas.colorbar(axes.pcolormesh(values, cmap="viridis"), label=figure)
+        canvas.colorbar(axes.pcolormesh(values, cmap="viridis", edgecolors="face"), label=figure)
         for y, line in enumerate(grid.values()):
             for x, layer in enumerate(layers):
                 if any(r["p"] is not None and not _significant(r) for r in line.get(layer, [])):
@@ -99,9 +99,16 @@ def _figure(source: str, figure: str, grid: Grid) -> Section:
 
     cells = [(_over_seeds(r).value or 0, c, n) for c, line in grid.items() for n, r in line.items()]
     (low, *_), (high, choice, layer) = min(cells), max(cells)
-    plots = [Plot(heat_map, f"Heat map of {figure}", 1.2 + 0.22 * len(grid))]
-    plots += [Plot(profile, f"{figure} by layer")] * (len(layers) > 1)
-    finding = (
-        f"From {number(low)} to {number(high)}, highest at layer {layer} with {labels[choice]}."
+    plots = [
+        Plot(
+            heat_map, f"Heat map of {figure}", 1.2 + 0.22 * len(grid), f"{figure} heat map {source}"
+        )
+    ]
+    plots += [Plot(profile, f"{figure} by layer", name=f"{figure} profile {source}")] * (
+        len(layers) > 1
     )
-    return Section(f"{figure}: {source}", finding, plots=plots)
+    finding = (
+        f"{figure} runs from {number(low)} to {number(high)}, and is highest at layer {layer} with "
+        f"{labels[choice]}."
+    )
+    return Section(f"{SHOWN[figure]}: {source}", finding, plots=plots)

@@ -73,8 +73,10 @@ def _persistence(result: Result) -> Section:
         f"ends of {result.settings['draws']} null draws, and is not corrected for the number of "
         "layers. A dash stands where the null had no hole to divide by.",
         [
-            Plot(draw_ratios, "Persistence over each null, by layer"),
-            Plot(lambda canvas: _diagrams(canvas, result), "Persistence diagrams", height),
+            Plot(draw_ratios, "Persistence over each null, by layer", name="persistence"),
+            Plot(
+                lambda canvas: _diagrams(canvas, result), "Persistence diagrams", height, "diagrams"
+            ),
         ],
         [
             Table(
@@ -149,7 +151,7 @@ def _holonomy(result: Result) -> Section:
         "layers' top axes hold different things, and that alone can cause a reflection. Intervals "
         "resample sentences on fixed axes. Sampling noise adds holonomy, so they lean high, and "
         "one above 0 does not prove curvature.",
-        [Plot(draw, "Holonomy of each loop with intervals", 0.9 + 0.32 * len(loops))],
+        [Plot(draw, "Holonomy of each loop with intervals", 0.9 + 0.32 * len(loops), "holonomy")],
         [Table(["loop", "holonomy", "matched at random", "weakest link"], rows)],
     )
 

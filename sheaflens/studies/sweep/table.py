@@ -1,7 +1,5 @@
 """A sweep's tidy table: one row for each figure of each cell."""
 
-import csv as csv_module
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,7 +9,8 @@ import numpy as np
 
 import core_jax
 from core_jax.comparisons import p_from_interval
-from sheaflens.report.page import render
+from sheaflens.report.page import report_files
+from sheaflens.report.tidy import SWEEP_COLUMNS, as_csv, as_parquet
 from sheaflens.result import Figure, Result, plain
 from sheaflens.settings import Settings
 from sheaflens.studies.findings import versions
@@ -20,15 +19,6 @@ from sheaflens.studies.sweep.store import Outcome
 
 Row = dict[str, Any]
 
-COLUMNS = {
-    **dict.fromkeys(("model", "data", "protocol"), "string"),
-    "layer": "int64",
-    "restriction": "string",
-    **dict.fromkeys(("k", "m", "seed"), "int64"),
-    "figure": "string",
-    **dict.fromkeys(("value", "low", "high", "null", "p", "p_holm"), "float64"),
-    "error": "string",
-}
 RANGES = ("stability.h0", "stability.h1")  # their brackets are not 95% intervals
 
 
@@ -36,7 +26,7 @@ def rows(labels: Mapping[str, Any], finished: Sequence[tuple[Settings, Outcome]]
     """A failed cell has one row, which holds its error."""
     found = []
     for cell, outcome in finished:
-        place = {name: getattr(cell, name, None) for name in COLUMNS} | dict(labels)
+        place = {name: getattr(cell, name, None) for name in SWEEP_COLUMNS} | dict(labels)
         if "error" in outcome:
             found.append(place | {"error": outcome["error"]})
         found += [place | {"figure": n, **f} for n, f in outcome.get("figures", {}).items()]
@@ -59,32 +49,12 @@ def result(config: SweepConfig, table: list[Row], sources: Sequence[Mapping[str,
     title = ", ".join(dict.fromkeys(source["model"] or source["data"] for source in sources))
     provenance: dict[str, Any] = {"model": title, "sources": list(sources), "versions": versions()}
     provenance["devices"] = jax.local_device_count()
-    details = {"table": {name: [row[name] for row in table] for name in COLUMNS}}
+    details = {"table": {name: [row[name] for row in table] for name in SWEEP_COLUMNS}}
     note = "table.parquet has a row for each figure of each cell."
     return Result("sweep", plain(asdict(config)), provenance, summary, details, (note,))
 
 
 def outputs(result: Result, *, csv: bool) -> dict[str, bytes]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    columns, parquet = result.details["table"], io.BytesIO()
-    schema = pa.schema(COLUMNS.items(), metadata={"sheaflens.format_version": "1"})
-    pq.write_table(pa.table(columns, schema), parquet)
-    files = {
-        "table.parquet": parquet.getvalue(),
-        "report.html": render(result).encode(),
-        "result.json": result.to_json().encode(),
-    }
-    if csv:
-        text = io.StringIO()
-        lines = zip(*columns.values(), strict=True)
-        csv_module.writer(text).writerows([list(columns), *(map(_as_text, line) for line in lines)])
-        files["table.csv"] = text.getvalue().encode("utf-8-sig")
-    return files
-
-
-def _as_text(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if formula else cell
+    table = result.to_table()
+    files = {"table.parquet": as_parquet(table), **report_files(result)}
+    return files | {"table.csv": as_csv(table)} if csv else files

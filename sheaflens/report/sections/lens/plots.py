@@ -32,9 +32,15 @@ def nulls(result: Result, code: str) -> Plot:
                 if i == 0:
                     canvas.legend(loc="outside upper right")
             axes.set(title=null_name(null), xlabel=figure_name(code, null["figure"]), yticks=[])
+            axes.locator_params(axis="x", nbins=4)
             axes.spines["left"].set_visible(False)
 
-    return Plot(draw, "Each null's draws, with the circuit's value marked", 0.3 + 1.7 * rows)
+    return Plot(
+        draw,
+        "Each null's draws, with the circuit's value marked",
+        0.3 + 1.7 * rows,
+        f"{code}-nulls",
+    )
 
 
 def spectrum(found: Found) -> Plot:
@@ -49,8 +55,11 @@ def spectrum(found: Found) -> Plot:
         left.set(title="Fisher spectrum", xlabel="axis", ylabel="eigenvalue")
         right.hist([x for x in found["eccentricities"] if x is not None], bins=30, color=BLUE)
         right.set(title="Eccentricity profile", xlabel="one prompt's anisotropy", ylabel="prompts")
+        right.locator_params(axis="y", integer=True)
 
-    return Plot(draw, "The Fisher spectrum, and the anisotropy of each held-out prompt", 2.6)
+    return Plot(
+        draw, "The Fisher spectrum, and the anisotropy of each held-out prompt", 2.6, "c10-spectrum"
+    )
 
 
 def graph(result: Result, found: Found) -> Plot:
@@ -86,6 +95,7 @@ def graph(result: Result, found: Found) -> Plot:
         draw,
         "The circuit's graph, with edges coloured by consistency",
         max(2.4, 0.6 + 0.24 * tallest),
+        "m10-graph",
     )
 
 
@@ -119,7 +129,9 @@ def angles(found: Found) -> Plot:
         axes.set(xlim=(0, 90), ylim=(len(pairs) - 0.5, -0.5), xlabel=f"degrees{some}")
         canvas.legend(loc="outside upper right", ncols=3)
 
-    return Plot(draw, "Principal angles between each pair of classes", 1.1 + 0.25 * len(pairs))
+    return Plot(
+        draw, "Principal angles between each pair of classes", 1.1 + 0.25 * len(pairs), "c11-angles"
+    )
 
 
 def _layout(

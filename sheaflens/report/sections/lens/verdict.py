@@ -74,9 +74,13 @@ def _thresholds(result: Result) -> Table:
             ]
             for test in found["thresholds"]
         ]
+        beaten = [null["state"] == "met" for null in found["nulls"] if null["gates"]]
+        lead = [CRITERIA[code], found["outcome"], f"{sum(beaten)} of {len(beaten)}" * bool(beaten)]
         for i, row in enumerate(cells or [["", "", ""]]):
-            rows.append([*(["", ""] if i else [CRITERIA[code], found["outcome"]]), *row])
-    return Table(["criterion", "outcome", "figure", "value", "published threshold"], rows)
+            rows.append([*(["", "", ""] if i else lead), *row])
+    return Table(
+        ["criterion", "outcome", "nulls beaten", "figure", "value", "published threshold"], rows
+    )
 
 
 def _nulls(result: Result) -> Table:
