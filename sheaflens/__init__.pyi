@@ -22,6 +22,8 @@ from .studies.analyze import analyze as analyze
 from .studies.influence import influence as influence
 from .studies.influence import influence_study as influence_study
 from .studies.lens import lens as lens
+from .studies.reproduce.plan import Reproduction as Reproduction
+from .studies.reproduce.run import reproduce as reproduce
 from .studies.retrieve import retrieve as retrieve
 from .studies.steer import quick_look as quick_look
 from .studies.steer import steering_study as steering_study

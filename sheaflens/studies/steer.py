@@ -18,6 +18,7 @@ from sheaflens.protocols import get_protocol
 from sheaflens.result import Result
 from sheaflens.settings import Settings
 from sheaflens.studies.findings import Findings
+from sheaflens.studies.steps.facts import completion_texts
 from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
 from sheaflens.studies.steps.steering_scores import score_variants
 from sheaflens.studies.steps.strength import match_kl
@@ -70,7 +71,7 @@ def steering_study(
     findings.notes.append(f"Of {len(ordered):,} prompts, {count:,} were tested.")
     facts = ordered[:count] + ordered[available:]
     prompts = [fact.prompt or "" for fact in facts[:count]]
-    texts = style_texts(findings, styles, ordered)
+    texts = _style_texts(findings, styles, ordered)
     calibration = [fact.prompt or "" for fact in facts[count:]]
     prepared = _prepare(
         findings, settings, comparison, decoding, pairs, texts, (prompts, calibration), vector
@@ -109,7 +110,7 @@ def quick_look(
     needed = comparison.kl is not None or styles == "completions"
     ordered = _ordered_facts(findings, facts, settings) if needed else []
     calibration = [fact.prompt or "" for fact in ordered[-MOST_CALIBRATION_PROMPTS:]]
-    texts = style_texts(findings, styles, ordered)
+    texts = _style_texts(findings, styles, ordered)
     prepared = _prepare(
         findings, settings, comparison, decoding, pairs, texts, (prompts, calibration), vector
     )
@@ -129,7 +130,7 @@ def _ordered_facts(
     return settings.ordered(facts)
 
 
-def style_texts(
+def _style_texts(
     findings: Findings, styles: StyleSource, facts: Sequence[Fact]
 ) -> tuple[Sequence[str], Sequence[str]]:
     """The target texts and the source texts."""
@@ -145,8 +146,7 @@ def style_texts(
         )
     findings.settings["style"] = ["true completions", "counterfactual ones"]
     findings.notes.append(f"The direction comes from the completions of {len(facts):,} facts.")
-    target = [f"{fact.prompt} {fact.counterfactual}" for fact in facts]
-    return target, [f"{fact.prompt} {fact.answer}" for fact in facts]
+    return completion_texts(facts)
 
 
 def _prepare(

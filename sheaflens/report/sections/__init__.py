@@ -14,6 +14,7 @@ TOPICS = {
     "sweep": ("sweep",),
     "lens": ("lens",),
     "topology": ("topology",),
+    "reproduce": ("reproduce",),
 }
 
 

@@ -69,6 +69,12 @@ class FactRows:
         return jax.device_put(Task(members, groups[members], queries, groups[queries], relations))  # type: ignore[arg-type]
 
 
+def completion_texts(facts: Sequence[Fact]) -> tuple[list[str], list[str]]:
+    """The paper's target and source of steering: false completions, and true ones."""
+    target = [f"{fact.prompt} {fact.counterfactual}" for fact in facts]
+    return target, [f"{fact.prompt} {fact.answer}" for fact in facts]
+
+
 def word_counts(texts: Sequence[str]) -> sparse.csr_array:
     vocabulary: dict[str, int] = {}
     cells = [
