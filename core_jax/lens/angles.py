@@ -1,10 +1,5 @@
-"""C11: principal angles between the subspaces of classes. Angles are in radians.
+"""C11: principal angles between the subspaces of classes. Angles are in radians."""
 
-Two batched LAPACK calls that XLA may run side by side can each wait for the other's CPU thread,
-for ever. So within one kernel here, each such call depends on the one before.
-"""
-
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from core_jax.intervals import Interval
 from core_jax.lens.nulls import around, halves
-from core_jax.numerics import as_float, eigh_descending, kernel, unit
+from core_jax.numerics import as_float, eigh_descending, kernel, over_leading_axes, solve_each, unit
 from core_jax.resampling import block_size, permutations
 
 Points = Float[Array, "n d"]
@@ -23,6 +18,7 @@ Bases = Float[Array, "classes rank d"]
 
 TOLERANCE = 1e-5
 MOST_ITERATIONS = 300
+DRAWS_AT_ONCE = 16
 
 
 class Separation(NamedTuple):
@@ -47,10 +43,14 @@ def principal_angles(
     """
     u, v = (u, v) if u.shape[-1] >= v.shape[-1] else (v, u)
     r = u.shape[-1]
-    parts = jnp.linalg.qr(jnp.linalg.qr(jnp.concatenate([u, v], -1), mode="r")[..., r:])[0]
-    parts = jnp.pad(parts, [(0, 0)] * (u.ndim - 2) + [(0, 2 * r - parts.shape[-2]), (0, 0)])
-    cosines, sines = jnp.linalg.svdvals(jnp.stack(jnp.split(parts, 2, -2)))
-    return jnp.arctan2(sines[..., ::-1], cosines)
+
+    def between(u: Array, v: Array) -> Array:
+        parts = jnp.linalg.qr(jnp.linalg.qr(jnp.hstack([u, v]), mode="r")[:, r:])[0]
+        parts = jnp.pad(parts, ((0, 2 * r - len(parts)), (0, 0)))
+        cosines, sines = map(jnp.linalg.svdvals, jnp.split(parts, 2))
+        return jnp.arctan2(sines[::-1], cosines)
+
+    return over_leading_axes(between, u.ndim - 2)(u, v)
 
 
 def leading_axes(x: Points, count: int) -> tuple[Array, Float[Array, "d count"]]:
@@ -102,8 +102,8 @@ def permuted_angles(
     x: Points, members: Members, orders: Int[Array, "draws fitted"], rank: int = 1
 ) -> Float[Array, " draws"]:
     """The mean angle between classes, with the labels of the fitted rows in each given order."""
-    x = _narrowed(halves(x)[0])
-    return _over(lambda order: _between(_refit(x, members[order], rank)).mean(), orders, members)
+    bases = _refits(_narrowed(halves(x)[0]), members[orders], rank)
+    return solve_each(lambda each: _between(each).mean(), bases, DRAWS_AT_ONCE)
 
 
 @kernel("rank")
@@ -116,21 +116,19 @@ def _observed(x: Points, members: Members, rank: int) -> tuple[Array, Array, Arr
 
 @kernel("rank", "n_draws")
 def _resampled(x: Points, members: Members, key: PRNGKeyArray, rank: int, n_draws: int) -> Array:
-    def draw(weights: Float[Array, "n 1"]) -> Float[Array, " 3"]:
-        weighted = members * weights
-        return _measure(x, weighted, _refit(halves(x)[0], halves(weighted)[0], rank))[0]
-
-    return _over(draw, jax.random.exponential(key, (n_draws, len(x), 1)), members)
+    weighted, fitted = members * jax.random.exponential(key, (n_draws, len(x), 1)), halves(x)[0]
+    bases = _refits(fitted, weighted[:, : len(fitted)], rank)
+    return solve_each(lambda draw: _measure(x, *draw)[0], (weighted, bases), DRAWS_AT_ONCE)
 
 
 @kernel("rank", "n_draws")
 def _split_half(x: Points, members: Members, key: PRNGKeyArray, rank: int, n_draws: int) -> Array:
-    def draw(order: Int[Array, " n"]) -> Float[Array, ""]:
+    def split(order: Int[Array, " n"]) -> Members:
         odd = (members[order].cumsum(0) % 2)[order.argsort()]
-        bases = _refit(x, jnp.hstack([members * odd, members * (1 - odd)]), rank)
-        return principal_angles(*jnp.split(bases.mT, 2)).mean()
+        return jnp.hstack([members * odd, members * (1 - odd)])
 
-    return _over(draw, permutations(key, n_draws, len(x)), members)
+    bases = _refits(x, jax.vmap(split)(permutations(key, n_draws, len(x))), rank)
+    return principal_angles(*jnp.split(bases.mT, 2, axis=1)).mean((1, 2))
 
 
 def _measure(x: Points, members: Members, bases: Bases) -> tuple[Array, Array, Array]:
@@ -148,6 +146,16 @@ def _measure(x: Points, members: Members, bases: Bases) -> tuple[Array, Array, A
 def _between(bases: Bases) -> Float[Array, "pairs rank"]:
     first, second = np.triu_indices(len(bases), 1)
     return principal_angles(bases[first].mT, bases[second].mT)
+
+
+def _refits(
+    x: Points, draws: Float[Array, "draws n classes"], rank: int
+) -> Float[Array, "draws classes rank d"]:
+    """`_refit` in batches that fit in memory. A last, shorter batch would be compiled apart."""
+    batches = -(-draws.size * draws.shape[2] * 32 // block_size())
+    size = -(-len(draws) // batches)
+    padded = draws[jnp.arange(len(draws) + -len(draws) % size) % len(draws)]
+    return jax.lax.map(lambda each: _refit(x, each, rank), padded, batch_size=size)[: len(draws)]
 
 
 def _refit(x: Points, members: Members, rank: int) -> Bases:
@@ -182,14 +190,6 @@ def _orthonormal(rows: Bases) -> Bases:
 
     first = jnp.zeros_like(rows).at[:, 0].set(unit(rows[:, 0]))
     return jax.lax.fori_loop(1, rows.shape[1], add, first)
-
-
-def _over(draw: Callable[[Array], Array], draws: Array, members: Members) -> Array:
-    """`vmap` in batches that fit in memory. A last, shorter batch would run beside the others."""
-    batches = -(-len(draws) * members.size * members.shape[1] * 32 // block_size())
-    size = -(-len(draws) // batches)
-    padded = draws[jnp.arange(len(draws) + -len(draws) % size) % len(draws)]
-    return jax.lax.map(draw, padded, batch_size=size)[: len(draws)]
 
 
 @kernel()

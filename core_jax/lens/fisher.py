@@ -4,10 +4,12 @@ A prompt's metric is F = Jᵀ(diag p − ppᵀ)J, with J the Jacobian of the log
 a factor G with F = GᵀG, one row a probe, so no matrix of the circuit's width is ever needed.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from core_jax.bootstraps import bootstrap_ratio
@@ -15,7 +17,7 @@ from core_jax.intervals import Interval
 from core_jax.lens.angles import leading_axes
 from core_jax.lens.nulls import halves
 from core_jax.lens.writes import Writes
-from core_jax.numerics import kernel, unit
+from core_jax.numerics import kernel, solve_each, unit
 from core_jax.resampling import permutations
 
 Factors = Float[Array, "n probes d"]
@@ -54,6 +56,13 @@ def fisher_ellipsoid(factors: Factors) -> Ellipsoid:
     return Ellipsoid(jnp.where(values > floor, values, 0) / len(factors), axes)
 
 
+def site_shares(
+    axes: Float[np.ndarray, "d top"], widths: Sequence[int]
+) -> Float[np.ndarray, "top sites"]:
+    """The share of each axis that lies in each site, for sites side by side."""
+    return np.add.reduceat(axes**2, np.cumsum([0, *widths[:-1]])).T
+
+
 @kernel("n_permutations")
 def curvature(
     x: Float[Array, "n d"],
@@ -79,7 +88,7 @@ def curvature(
     return Curvature(
         ellipsoid,
         ratios[0],
-        jax.vmap(lambda score: _r2(score[:, None], targets))(scores.T),
+        solve_each(lambda score: _r2(score[:, None], targets), scores.T),
         jax.vmap(lambda order: _r2(scores, targets[order]))(orders),
         ratios[1],
         along / average,

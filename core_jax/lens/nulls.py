@@ -1,5 +1,7 @@
 """The split, the random draws and the summaries of draws that the criteria share."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
@@ -31,6 +33,12 @@ def random_heads(
     depth = int(layers.max(initial=0)) + 1
     orders = np.asarray(permutations(key, count * depth, n_heads)).reshape(count, depth, n_heads)
     return np.vstack([heads, orders[:, layers, heads]])
+
+
+def variety(circuits: Int[np.ndarray, "circuits sites"]) -> float:
+    """How many different circuits there are to draw, as far as the repeats among these show."""
+    repeats = (np.sort(circuits[1:]) == np.sort(circuits[0])).all(1).sum()
+    return (len(circuits) - 1) / repeats if repeats else math.inf
 
 
 def p_value(observed: float, draws: Float[ArrayLike, " draws"], *, above: bool) -> float:

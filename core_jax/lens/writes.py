@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from core_jax.numerics import kernel
+from core_jax.numerics import kernel, over_leading_axes
 
 Chosen = Int[Array, " chosen"]
 
@@ -46,7 +46,7 @@ def isometric(
     Raw z changes under W_V → W_V·A, W_O → A⁻¹·W_O, which leaves the model as it was. These
     coordinates only rotate. Head h of slot s gets the index s · heads + h.
     """
-    q, r = jnp.linalg.qr(w_o.mT)
+    q, r = over_leading_axes(jnp.linalg.qr, 2)(w_o.mT)
     heads = jnp.einsum("nshk,shjk->nshj", z, r)
     return Writes(jax.lax.collapse(heads, 1, 3), mlps, jax.lax.collapse(q, 0, 2))
 

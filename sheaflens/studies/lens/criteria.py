@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from core_jax.intervals import Interval
 from core_jax.lens import angles, edges, fisher, gromov, symmetry, transport
-from core_jax.lens.nulls import middle
+from core_jax.lens.nulls import middle, variety
 from core_jax.lens.writes import Writes
 from sheaflens.result import Figure
 from sheaflens.studies.lens.verdict import Criterion, Null, Threshold
@@ -48,12 +48,6 @@ class Sample:
         return Null(figure, against, draws, above, variety(self.circuits))
 
 
-def variety(circuits: Int[np.ndarray, "circuits heads"]) -> float:
-    """How many different circuits there are to draw, as far as the repeats among these show."""
-    repeats = (np.sort(circuits[1:]) == np.sort(circuits[0])).all(1).sum()
-    return (len(circuits) - 1) / repeats if repeats else math.inf
-
-
 def c10(
     sample: Sample, factors: Writes, targets: Float[Array, "prompts targets"], key: PRNGKeyArray
 ) -> Criterion:
@@ -72,7 +66,7 @@ def c10(
         {
             "eigenvalues": values[:SHOWN_VALUES],
             "axis_r2": found.axis_r2,
-            "axis_shares": np.add.reduceat(axes**2, np.cumsum([0, *widths[:-1]])).T,
+            "axis_shares": fisher.site_shares(axes, widths),
             "eccentricities": found.eccentricities,
         },
         r2=found.r2,

@@ -56,7 +56,7 @@ def lens(
     a file or 400 generated ones, `n_random` counts the random circuits, and `probes` the backward
     passes a prompt. `rank` is that of a class's subspace, and `edge_rank` that of an edge's maps.
     """
-    Settings(seed=seed)
+    Settings(seed=seed)  # checks the seed's range
     task = _choose_task(model, circuit, task, n_prompts, seed)
     _check_sizes(model, task, n_random, probes, rank, edge_rank)
     first, *second = _bind_all(model, circuit, task, compare, compare_circuit, seed)

@@ -1,5 +1,6 @@
 """Each statistic against an independent oracle, and under its invariances."""
 
+import re
 from itertools import permutations
 
 import jax
@@ -9,6 +10,7 @@ from scipy.linalg import eigh, subspace_angles
 
 from core_jax.lens import angles, edges, fisher, symmetry
 from core_jax.lens.nulls import p_value, random_heads
+from core_jax.lens.writes import isometric
 
 KEY = jax.random.key(0)
 
@@ -50,6 +52,21 @@ def test_iterated_refits_match_the_svd(normal):
     for order, found in zip(orders, angles.permuted_angles(x, members, orders, 2), strict=True):
         bases = [np.linalg.svd(x[:20][order % 2 == c])[2][:2].T for c in range(2)]
         assert found == pytest.approx(subspace_angles(*bases).mean(), abs=1e-3)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU can hang")
+def test_no_kernel_makes_a_batched_lapack_call(normal):
+    """Two at once hang XLA on two cores."""
+    x, members = normal(40, 12), np.eye(3, dtype=np.float32)[np.arange(40) % 3]
+    for lowered in (
+        angles.permuted_angles.lower(x, members, normal(7, 20).argsort(1), 2),
+        angles._resampled.lower(x, members, KEY, 2, 7),
+        angles._split_half.lower(x, members, KEY, 2, 7),
+        fisher.curvature.lower(x, normal(40, 2, 12), members, key=KEY),
+        isometric.lower(normal(40, 2, 3, 4), normal(2, 3, 4, 12), normal(40, 1, 12)),
+    ):
+        batch_axes = re.findall(r'num_batch_dims = "(\d+)"', lowered.as_text())
+        assert set(batch_axes) == {"0"}
 
 
 @pytest.mark.parametrize("d", [12, 90])
