@@ -56,8 +56,13 @@ _traced: WeakKeyDictionary[Model, Anatomy] = WeakKeyDictionary()
 
 def head_shape(model: Model) -> tuple[int, int]:
     """The number of query heads, and the width of each."""
-    if not (count := getattr(model.config, "num_attention_heads", None)):
-        raise ValueError(f"{model.name} has no attention heads: use a transformer.")
+    varying = getattr(model.config, "per_layer_attributes", None) or set()
+    alike = varying.isdisjoint({"num_attention_heads", "head_dim"})
+    if not (count := alike and getattr(model.config, "num_attention_heads", 0)):
+        raise ValueError(
+            f"{model.name} does not have the same attention heads in every block: use another "
+            "model for the lens."
+        )
     return count, getattr(model.config, "head_dim", None) or model.width // count
 
 

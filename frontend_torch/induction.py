@@ -36,10 +36,10 @@ def head_scores(model: Model, seed: int = 0) -> HeadScores:
     scores = torch.empty(2, model.n_layers, head_shape(model)[0], device=model.device)
 
     def hook(layer: int, module: nn.Module, args: Any, output: Any) -> None:
+        if (weights := output[1]) is None:
+            raise ValueError(f"{model.name} gives no attention weights: give a circuit file.")
         for kind, back in enumerate((period - 1, 1)):
-            scores[kind, layer] = (
-                output[1].diagonal(-back, 2, 3)[..., -period:].float().mean((0, 2))
-            )
+            scores[kind, layer] = weights.diagonal(-back, 2, 3)[..., -period:].float().mean((0, 2))
 
     with inference(model), ExitStack() as stack:
         # Fused attention never forms the weights.

@@ -14,6 +14,8 @@ from frontend_torch.hooks import States, at_layer, before, inference, run, stop
 from frontend_torch.model import Model, check_layer
 from frontend_torch.replay import check_replay
 
+DeviceMap = str | dict[str, Any] | None
+
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -22,7 +24,7 @@ def load_model(
     *,
     quantize: str | None = None,
     dtype: str | None = None,
-    device_map: str | dict[str, Any] | None = None,
+    device_map: DeviceMap = None,
     revision: str | None = None,
     blocks: str | None = None,
     token_budget: int | None = None,
@@ -36,16 +38,13 @@ def load_model(
         raise ValueError(f"Unknown quantisation {quantize!r}: use nf4 or int8.")
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"Unknown dtype {dtype!r}: use {', '.join(DTYPES)}.")
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+    from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-    if device_map is None:
-        device_map = "auto" if torch.cuda.is_available() else "cpu"
     source = {"revision": revision, "trust_remote_code": False}
     with _explained(name):
-        config = AutoConfig.from_pretrained(name, **source)
+        config = _config(name, revision)
         tokenizer = AutoTokenizer.from_pretrained(name, **source)
-        saved = None if device_map == "cpu" else config.dtype
-        precision = DTYPES[dtype] if dtype else saved or torch.float32
+        device_map, precision = _placement(config, device_map, dtype)
         options = {}
         if quantize:
             options["quantization_config"] = BitsAndBytesConfig(
@@ -74,6 +73,37 @@ def load_model(
     if fault := replay_fault(model):
         warnings.warn(f"{fault} Its activations can still be read.", stacklevel=2)
     return model
+
+
+def _placement(config: Any, device_map: DeviceMap, dtype: str | None) -> tuple[Any, torch.dtype]:
+    if device_map is None:
+        device_map = "auto" if torch.cuda.is_available() else "cpu"
+    saved = None if device_map == "cpu" else config.dtype
+    return device_map, DTYPES[dtype] if dtype else saved or torch.float32
+
+
+def float_memory(
+    name: str,
+    *,
+    dtype: str | None = None,
+    device_map: str | None = None,
+    revision: str | None = None,
+) -> tuple[int, int]:
+    """The bytes of a model's float weights, and the bytes free where they would go."""
+    from accelerate.utils import get_max_memory
+    from transformers import AutoModelForCausalLM
+
+    with _explained(name), torch.device("meta"):
+        config = _config(name, revision)
+        device_map, precision = _placement(config, device_map, dtype)
+        count = AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+    if getattr(config, "quantization_config", None):
+        count = 0  # it is saved quantised, and never expanded
+    free = get_max_memory()
+    if device_map == "cpu" or device_map.startswith("cuda"):
+        device = torch.device(device_map)
+        free = {device_map: free.get("cpu" if device_map == "cpu" else device.index or 0, 0)}
+    return count * precision.itemsize, sum(free.values())
 
 
 def check_stream(model: Model) -> None:
@@ -112,8 +142,10 @@ def replay_fault(model: Model) -> str | None:
             check_replay(model, model.layer(None))
     except ValueError as error:
         return str(error)
-    except (AttributeError, LookupError, TypeError) as error:  # it missed a skipped block's work
-        return f"{model.name} cannot run without its lower blocks ({error!r})."
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # a block that needs a skipped one can fail in any way
+        return f"Replaying {model.name} from a stored layer fails with {error!r}."
     return None
 
 
@@ -129,10 +161,8 @@ def _commit(name: str | os.PathLike[str], revision: str | None) -> str | None:
 
 def count_layers(name: str, *, revision: str | None = None) -> int:
     """From a model's config alone, before its weights are fetched."""
-    from transformers import AutoConfig
-
     with _explained(name):
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        config = _config(name, revision)
         if depth := getattr(config.get_text_config(decoder=True), "num_hidden_layers", None):
             return depth
         raise ValueError("its config gives no number of layers")
@@ -142,6 +172,12 @@ def check_layers(name: str, layers: Sequence[int], *, revision: str | None = Non
     depth = count_layers(name, revision=revision)
     for layer in layers:
         check_layer(layer, depth, name)
+
+
+def _config(name: str | os.PathLike[str], revision: str | None) -> Any:
+    from transformers import AutoConfig
+
+    return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What is wrong with this installation, or with a model. Importing it loads neither framework."""
