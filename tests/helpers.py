@@ -1,14 +1,17 @@
 """Tiny random models, and other things that tests in several folders need."""
 
 import os
+import traceback
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import torch
 import transformers
+from jax.extend.core.primitives import dot_general_p
 from tokenizers import processors
 
 from bench.models import sample_tokenizer
@@ -94,6 +97,23 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextmanager
+def rounded_products():
+    """Yields a list that gains the source line of each JAX product below full precision."""
+    places, bind, root = [], dot_general_p.bind, Path(cli.__file__).parents[2]
+    ours = tuple(f"{root / package}{os.sep}" for package in ("core_jax", "sheaflens"))
+
+    def watching(*arrays, **options):
+        if options["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
+            places.extend(
+                [f for f in traceback.extract_stack() if f.filename.startswith(ours)][-1:]
+            )
+        return bind(*arrays, **options)
+
+    with mock.patch.object(dot_general_p, "bind", watching):
+        yield places
 
 
 def run_cli(*arguments):

@@ -62,14 +62,13 @@ def test_batches_change_nothing(tiny):
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
 
 
-def test_four_bit_weights_and_gradients_match_dequantised_ones(model_folder):
-    packed, dense = (
-        load_model(model_folder, quantize="nf4", device_map="cpu"),
-        load_model(model_folder, device_map="cpu"),
-    )
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_four_bit_weights_and_gradients_match_dequantised_ones(model_folder, device):
+    packed, dense = (load_model(model_folder, quantize=q, device_map=device) for q in ("nf4", None))
     for name, module in packed.hf.named_modules():
         if type(module).__name__ == "Linear4bit":
-            weight, x = affine(packed, module, module.in_features)[0], draw(3, module.in_features)
+            weight = affine(packed, module, module.in_features)[0]
+            x = draw(3, module.in_features).to(device)
             assert (x @ weight - module(x)).norm() < 0.02 * module(x).norm()
             dense.hf.get_submodule(name).weight.data = weight.T
     found, expected = (record_sites(m, TOKENS, ATTENTION, MLPS, probes=2) for m in (packed, dense))
