@@ -38,8 +38,13 @@ def case(values, method, resamples, seed):
     for batch in (100, 1000) if count == 1 else (4, 32):
         run = partial(scipy_interval, some, method, resamples, batch, seed)
         warm_up = partial(scipy_interval, some[:1], method, 100, batch, seed)
-        contenders[f"SciPy, batch {batch}"] = harness.Contender(run, len(some) / count, warm_up)
-    return harness.compare(f"{count} × {method}", contenders, error, 9 if count == 1 else 1)
+        contenders[f"SciPy, batch {batch}"] = harness.Contender(
+            run, len(some) / count, warm_up, target=2 if count == 1 else 20
+        )
+    flops = 2 * values.size * resamples if count > 2 else None
+    return harness.compare(
+        f"{count:,} × {method}", contenders, error, 9 if count == 1 else 1, flops
+    )
 
 
 def main(argv: list[str] | None = None) -> None:

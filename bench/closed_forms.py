@@ -8,6 +8,7 @@ import scipy.linalg
 import torch
 from sklearn.decomposition import PCA
 
+from bench.harness import BY_HAND
 from core_jax.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
 
 
@@ -108,7 +109,9 @@ def torch_fit(route: str, a: torch.Tensor, b: torch.Tensor, k: int, m: int) -> F
 
 def numpy_routes(pairs: int, d: int) -> dict[str, Callable[[np.ndarray, int], np.ndarray]]:
     """The routes that stand a chance at this shape. The Gram route is ours, written by hand."""
-    routes = {"SciPy SVD": svd_axes, "scikit-learn PCA": sklearn_axes}
+    routes = {"scikit-learn PCA": sklearn_axes}
+    if pairs < 2 * d:
+        routes["SciPy SVD"] = svd_axes
     if d <= max(1024, 4 * pairs):
         routes["SciPy covariance"] = covariance_axes
     if 2 * pairs < d:
@@ -116,11 +119,16 @@ def numpy_routes(pairs: int, d: int) -> dict[str, Callable[[np.ndarray, int], np
     return routes
 
 
+def kind_of(route: str) -> str:
+    return BY_HAND if "our" in route.split() else "library"
+
+
 def error_against_float64(
     a: np.ndarray, b: np.ndarray, k: int, m: int, restriction: str = "pca"
 ) -> Callable[[Any], float]:
     """The larger of sin θ for H⁰ and for H¹."""
-    truth = numpy_fit(svd_axes, a.astype(float), b.astype(float), k, m, restriction)
+    route = svd_axes if len(a) < 2 * a.shape[1] else covariance_axes
+    truth = numpy_fit(route, a.astype(float), b.astype(float), k, m, restriction)
 
     def error(fit: Any) -> float:
         bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in (fit.h0, fit.h1)]

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -23,16 +23,22 @@ from rich.table import Table
 import bridge  # noqa: F401  (keeps JAX from reserving the GPU)
 
 OURS = "sheaflens"
+BY_HAND = "our method, by hand"
 SETTLE_SECONDS = 0.3  # a library's threads spin for a while after its work ends
 
 
 @dataclass(frozen=True)
 class Contender:
-    """`share` is the part of the work that `run` does, for a peer too slow to do it all."""
+    """`share` is the part of the work that `run` does, for a peer too slow to do it all.
+
+    The summary shows the fastest peer of each `kind`, beside the ratio that we aim for.
+    """
 
     run: Callable[[], Any]
     share: float = 1.0
     warm_up: Callable[[], Any] | None = None  # for a slow `run` that compiles nothing
+    kind: str = "library"
+    target: float | None = 2.0
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,12 @@ class Row:
     seconds: float
     ratio: float  # its time over ours
     first_call_seconds: float | None  # with compilation
-    error: float
+    error: float | None
     peak_mb: float  # above the level before the call: resident memory, plus torch's on a GPU
-    share: float
+    share: float = 1.0
+    kind: str = "library"
+    target: float | None = None
+    flops: float | None = None  # in the products that our method cannot avoid
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -59,6 +68,7 @@ def compare(
     contenders: Mapping[str, Contender | Callable[[], Any]],
     error: Callable[[Any], float],
     repeats: int,
+    flops: float | None = None,
 ) -> list[Row]:
     """The median of `repeats` synchronised calls each. `contenders` must have the key OURS."""
     found = {}
@@ -72,21 +82,33 @@ def compare(
         times = [_timed(contender.run)[0] for _ in range(repeats)] if repeats > 1 else [seconds]
         compiled = None if contender.warm_up else first
         median = statistics.median(times) / contender.share
-        found[name] = (median, compiled, float(error(output)), peak[0] / 1e6, contender.share)
-    ours = found[OURS][0]
-    return [Row(case, name, t, t / ours, *rest) for name, (t, *rest) in found.items()]
+        measured = (median, 1.0, compiled, float(error(output)), peak[0] / 1e6)
+        labels = (contender.share, contender.kind, contender.target, flops)
+        found[name] = Row(case, name, *measured, *labels)
+    return [replace(row, ratio=row.seconds / found[OURS].seconds) for row in found.values()]
+
+
+def matmul_rate(dtype: Any) -> float:
+    """This machine's best floating-point operations a second, in a square torch product."""
+    import torch
+
+    on_gpu = torch.cuda.is_available()
+    n = 8192 if on_gpu else 2048
+    x = torch.randn(n, n, dtype=dtype, device="cuda" if on_gpu else "cpu")
+    return 2 * n**3 / min(_timed(lambda: x @ x)[0] for _ in range(10))
+
+
+def machine() -> str:
+    return f"{platform.machine()}, {os.cpu_count()} cores, JAX on {jax.devices()[0].device_kind}"
 
 
 def report(rows: Sequence[Row], error_name: str, as_json: bool) -> None:
-    device = jax.devices()[0].device_kind
-    machine = f"{platform.machine()}, {os.cpu_count()} cores, JAX on {device}"
     if as_json:
-        print(
-            json.dumps({"machine": machine, "error": error_name, "rows": list(map(asdict, rows))})
-        )
+        found = {"machine": machine(), "error": error_name, "rows": list(map(asdict, rows))}
+        print(json.dumps(found))
         return
     header = ("case", "", "seconds", "÷ ours", "first call", error_name, "peak MB")
-    table = Table(*header, box=box.SIMPLE_HEAD, caption=machine)
+    table = Table(*header, box=box.SIMPLE_HEAD, caption=machine())
     for i, row in enumerate(rows):
         table.add_row(
             row.case if i == 0 or rows[i - 1].case != row.case else "",
@@ -94,7 +116,7 @@ def report(rows: Sequence[Row], error_name: str, as_json: bool) -> None:
             f"{row.seconds:.4g}",
             f"{row.ratio:.2f}",
             "" if row.first_call_seconds is None else f"{row.first_call_seconds:.3g}",
-            f"{row.error:.1e}",
+            "" if row.error is None else f"{row.error:.1e}",
             f"{row.peak_mb:.0f}",
         )
     Console(width=150, markup=False).print(table)

@@ -1,4 +1,4 @@
-"""The influence test, controls and intervals included, against hooked Hugging Face passes."""
+"""The influence test, controls and intervals included, against hooked passes and two libraries."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import torch
 
 import frontend_torch as ft
 import sheaflens as sl
-from bench import harness, models
+from bench import harness, libraries, models
 from frontend_torch.tokens import pad
 
 FAMILY = "variance_matched"
@@ -45,15 +45,26 @@ def hooked_passes(model, layer, rows, bases, center, batch_size, tuned):
     return float(totals[0]) / len(rows)
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = harness.arguments(__doc__)
-    models.add_model(parser)
-    parser.add_argument("--pairs", help="a file of pairs; default: the built-in sample")
-    parser.add_argument("--texts", type=int, default=50)
-    parser.add_argument("--controls", type=int, default=20)
-    parser.add_argument("--peer-edits", type=int, help="run this many of a peer's edits, and scale")
-    args = parser.parse_args(argv)
-    model, pairs = models.load(args), sl.read_pairs(args.pairs)
+def replayed(library, model, layer, rows, bases, center):
+    """The same, at its best in a library: lower blocks once, and all edits of a text in a batch."""
+    bases, rows = torch.stack([0 * bases[0], *bases]), sorted(rows, key=len)
+    count, total = max(1, model.token_budget // (len(bases) * len(rows[-1]))), 0.0
+    with torch.no_grad():
+        for start in range(0, len(rows), count):
+            ids, real = pad(rows[start : start + count], model.device)
+            clean = library.states(ids, layer)
+            change = (clean.float() - center) @ bases[:, None] @ bases[:, None].mT
+            change[:, :, 0] = 0
+            states = (clean - change).to(clean.dtype).flatten(0, 1)
+            ends = (real.sum(1) - 1).repeat(len(bases))
+            logits = library.logits(ids.repeat(len(bases), 1), states, layer, ends)
+            logs = logits.float().log_softmax(-1).unflatten(0, (len(bases), -1))
+            total += float((logs[0].exp() * (logs[0] - logs[1:])).sum((1, 2))[0])
+    return total / len(rows)
+
+
+def measure(model, args):
+    pairs = sl.read_pairs(args.pairs)
     dec, texts = sl.decompose(model, pairs[:200]), [a for a, _ in pairs[200 : 200 + args.texts]]
     rows = ft.tokenize(model, texts)
 
@@ -63,26 +74,48 @@ def main(argv: list[str] | None = None) -> None:
 
     # A pass costs the same under any basis, so the peers are spared drawing controls.
     h1, center = (torch.tensor(np.array(x), device=model.device) for x in (dec.h1, dec.center))
-    edits = args.peer_edits or args.controls + 1
+    edits = min(args.peer_edits, args.controls + 1)
 
-    def peer(batch_size, tuned):
+    def hooked(batch_size, tuned, *labels):
         run = partial(
             hooked_passes, model, dec.layer, center=center, batch_size=batch_size, tuned=tuned
         )
         share = (edits + 1) / (args.controls + 2)
         return harness.Contender(
-            partial(run, rows, [h1] * edits), share, partial(run, rows[:16], [h1])
+            partial(run, rows, [h1] * edits), share, partial(run, rows[:16], [h1]), *labels
         )
 
     truth = hooked_passes(model, dec.layer, rows, [h1], center, 1, False)
     contenders = {
         harness.OURS: ours,
-        "hooked full passes, batch 16": peer(16, False),
-        "the same, sorted, last logits only": peer(64 if model.device.type == "cuda" else 16, True),
+        "hooked full passes, batch 16": hooked(16, False, "hooks", 8),
+        "hooked passes, sorted, last logits only": hooked(
+            64 if model.device.type == "cuda" else 16, True
+        ),
     }
+    for name, library in libraries.installed(model).items():
+        run = partial(replayed, library, model, dec.layer, center=center)
+        contenders[f"{name}, upper blocks only"] = harness.Contender(
+            partial(run, rows, [h1] * (args.controls + 1)), 1, partial(run, rows[:2], [h1])
+        )
+    tokens, upper, passes = sum(map(len, rows)), model.n_layers - dec.layer, args.controls + 2
+    # Of the last block, only keys and values are needed everywhere: about a sixth of it.
+    blocks = tokens * dec.layer + passes * (tokens * (upper - 5 / 6) + len(rows) * 5 / 6)
+    flops = models.flops(model, blocks, passes * len(rows))
     case = f"{len(texts)} texts × {args.controls} controls"
-    found = harness.compare(case, contenders, lambda kl: abs(kl / truth - 1), 1)
-    harness.report(found, "KL error, against one text at a time", args.json)
+    return harness.compare(case, contenders, lambda kl: abs(kl / truth - 1), 1, flops)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = harness.arguments(__doc__)
+    models.add_model(parser)
+    parser.add_argument("--pairs", help="a file of pairs; default: the built-in sample")
+    parser.add_argument("--texts", type=int, default=50)
+    parser.add_argument("--controls", type=int, default=20)
+    parser.add_argument("--peer-edits", type=int, default=5, help="hooked edits to run, and scale")
+    args = parser.parse_args(argv)
+    with models.loaded(args) as model:
+        harness.report(measure(model, args), "KL error, against one text at a time", args.json)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ def maps(args: argparse.Namespace, d: int) -> list[harness.Row]:
     for name in CLOSED_FORMS:
         ours = partial(core_jax.fit_sheaf, jnp.array(a), jnp.array(b), k, m, name)
         peers = {
-            peer: partial(closed_forms.numpy_fit, route, a, b, k, m, name)
+            peer: harness.Contender(
+                partial(closed_forms.numpy_fit, route, a, b, k, m, name),
+                kind=closed_forms.kind_of(peer),
+            )
             for peer, route in closed_forms.numpy_routes(args.pairs, d).items()
         }
         error = closed_forms.error_against_float64(a, b, k, m, name)
@@ -41,7 +44,10 @@ def refits(args: argparse.Namespace, d: int) -> list[harness.Row]:
     ours = partial(core_jax.refit_eigenvalues, jnp.array(a), jnp.array(b), subsets, k=args.k)
     peers = {
         peer: harness.Contender(
-            partial(loop, route), len(some) / args.refits, partial(loop, route, some[:1])
+            partial(loop, route),
+            len(some) / args.refits,
+            partial(loop, route, some[:1]),
+            closed_forms.kind_of(peer),
         )
         for peer, route in closed_forms.numpy_routes(args.pairs, d).items()
     }
@@ -58,7 +64,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--k", type=int, default=128)
     parser.add_argument("--pairs", type=int, default=200)
-    parser.add_argument("--widths", type=int, nargs="+", default=[768, 4096])
+    parser.add_argument("--widths", type=int, nargs="+", default=[4096])
     parser.add_argument("--refits", type=int, default=200)
     args = parser.parse_args(argv)
     rows = [row for d in args.widths for row in maps(args, d)] + refits(args, args.widths[-1])

@@ -29,8 +29,12 @@ def main(argv: list[str] | None = None) -> None:
 
     contenders = {
         harness.OURS: harness.Contender(partial(stream, 100), warm_up=partial(stream, 2)),
-        "a tenth of the pairs": harness.Contender(partial(stream, 10), warm_up=partial(stream, 1)),
-        "a hundredth, by fit_sheaf": partial(core_jax.fit_sheaf, a, b, k, m),
+        "a tenth of the pairs": harness.Contender(
+            partial(stream, 10), warm_up=partial(stream, 1), kind="a tenth", target=None
+        ),
+        "a hundredth, by fit_sheaf": harness.Contender(
+            partial(core_jax.fit_sheaf, a, b, k, m), target=None
+        ),
     }
     error = closed_forms.error_against_float64(a, b, k, m)
     rows = harness.compare(f"{args.pairs:,} pairs, d = {args.width}", contenders, error, 1)

@@ -102,13 +102,13 @@ def measure(case, nodes, options):
     return compare(label, {OURS: ours, **peers}, residual, options.repeats)
 
 
-def main():
+def main(argv=None):
     parser = arguments(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--nodes", nargs="+", type=int, default=[10_000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--thorough", action="store_true", help="add lobpcg and other basis sizes")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     rows = [r for c in options.cases for n in options.nodes for r in measure(c, n, options)]
     report(rows, "residual ÷ ‖L‖", options.json)
 
