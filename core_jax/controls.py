@@ -5,15 +5,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from core_jax.numerics import eigh_descending, in_enough_precision, kernel, noise_floor, solve_each
+from core_jax.numerics import (
+    eigh_descending,
+    in_enough_precision,
+    kernel,
+    lapack_threads,
+    noise_floor,
+    solve_each,
+)
+from core_jax.resampling import draw_normal
 from core_jax.stability import overlap
 
 FAMILIES = ("variance_matched", "norm_matched", "random")
 MATCH_TOLERANCE = 0.01
 BETA_RANGE = (-4.0, 12.0)
-BISECTIONS = 18
+MOST_STEPS = 30
 
 
 class TokenSpectrum(NamedTuple):
@@ -57,11 +65,10 @@ def _token_spectrum(
 @kernel("count", "d", "m")
 def random_subspaces(key: PRNGKeyArray, count: int, d: int, m: int) -> Float[Array, "count d m"]:
     """Orthonormal frames, uniform in their orientation as well as their span."""
-    q, r = solve_each(jnp.linalg.qr, jax.random.normal(key, (count, d, m), jnp.float32))
+    q, r = solve_each(jnp.linalg.qr, draw_normal(key, (count, d, m)))
     return q * jnp.sign(jnp.diagonal(r, axis1=1, axis2=2))[:, None]
 
 
-@kernel("family", "count")
 def draw_controls(
     family: str,
     target: Float[Array, "d m"],
@@ -78,15 +85,26 @@ def draw_controls(
     """
     if family not in FAMILIES:
         raise ValueError(f"Unknown control {family!r}: use {', '.join(FAMILIES)}.")
+    with lapack_threads(target.shape[1]):
+        return jax.block_until_ready(_draw(family, target, spectrum, key, count))
+
+
+@kernel("family", "count")
+def _draw(
+    family: str, target: Float[Array, "d m"], spectrum: TokenSpectrum, key: PRNGKeyArray, count: int
+) -> Controls:
+    energy = _energy(target, spectrum)
     if family == "variance_matched":
-        gaussians = jax.random.normal(key, (count, *target.shape), target.dtype)
-        energy = _energy(target, spectrum)
-        matched = solve_each(lambda g: _match_energy(g, spectrum.values, energy), gaussians)
-        write = spectrum.vectors @ matched
-    else:
-        write = random_subspaces(key, count, *target.shape)
-    read = jnp.broadcast_to(target, write.shape) if family == "norm_matched" else write
-    return _compared(read, write, target, spectrum)
+        gaussians = draw_normal(key, (count, *target.shape))
+        start = _match_energy(gaussians[0], spectrum.values, energy, jnp.zeros_like(energy)).beta
+        found = solve_each(lambda g: _match_energy(g, spectrum.values, energy, start), gaussians)
+        write = (found.rows @ spectrum.vectors.T).mT
+        return Controls(write, write, found.ratio, overlap(write, target))
+    write = random_subspaces(key, count, *target.shape)
+    if family == "norm_matched":
+        read = jnp.broadcast_to(target, write.shape)
+        return Controls(read, write, jnp.ones(count, energy.dtype), overlap(write, target))
+    return _ablations(write, target, spectrum)
 
 
 @kernel("count")
@@ -104,17 +122,14 @@ def coordinate_test(
     target, control = jax.nn.one_hot(order[: 2 * count].reshape(2, count), d, axis=1, dtype=a.dtype)
     variances = jnp.concatenate([a, b]).var(0)
     mismatch = (variances @ target).sum() / (variances @ control).sum()
-    return target, _compared(control[None], control[None], target, spectrum), mismatch
+    return target, _ablations(control[None], target, spectrum), mismatch
 
 
-def _compared(
-    read: Float[Array, "controls d m"],
-    write: Float[Array, "controls d m"],
-    target: Float[Array, "d m"],
-    spectrum: TokenSpectrum,
+def _ablations(
+    bases: Float[Array, "controls d m"], target: Float[Array, "d m"], spectrum: TokenSpectrum
 ) -> Controls:
-    ratio = _energy(read, spectrum) / _energy(target, spectrum)
-    return Controls(read, write, ratio, overlap(write, target))
+    ratio = _energy(bases, spectrum) / _energy(target, spectrum)
+    return Controls(bases, bases, ratio, overlap(bases, target))
 
 
 def _energy(basis: Float[Array, "*batch d m"], spectrum: TokenSpectrum) -> Float[Array, " *batch"]:
@@ -122,21 +137,50 @@ def _energy(basis: Float[Array, "*batch d m"], spectrum: TokenSpectrum) -> Float
     return ((basis.mT @ spectrum.vectors) ** 2).sum(-2) @ spectrum.values
 
 
+class _Search(NamedTuple):
+    rows: Float[Array, "m d"]  # an orthonormal basis, on the eigenvectors of S
+    ratio: Float[Array, ""]  # its energy over the target's
+    beta: Float[Array, ""]  # the next to try
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    steps: Int[Array, ""]
+
+
 def _match_energy(
-    gaussian: Float[Array, "d m"], values: Float[Array, " d"], energy: Float[Array, ""]
-) -> Float[Array, "d m"]:
-    """Bisect on β, in the basis where S^β is diagonal: a Gaussian is the same in any basis."""
+    gaussian: Float[Array, "d m"],
+    values: Float[Array, " d"],
+    energy: Float[Array, ""],
+    start: Float[Array, ""],
+) -> _Search:
+    """Solve for β, in the basis where S^β is diagonal: a Gaussian is the same in any basis.
+
+    Each trial costs a QR. Newton's steps need about three; one that leaves the bracket, or comes
+    after they should have ended, gives way to bisection.
+    """
     m, logs = gaussian.shape[1], jnp.log(values)
 
-    def basis(beta: Float[Array, ""]) -> Float[Array, "d m"]:
+    def step(search: _Search) -> _Search:
+        beta = search.beta
         # Rows far above the m-th heaviest lie in the span whatever their weight, and rows far below
         # it do not. Capping both keeps the QR accurate and free of subnormal numbers.
         weights = beta * (logs - jnp.where(beta > 0, logs[m - 1], logs[-m]))
-        return jnp.linalg.qr(jnp.exp(weights.clip(-20, 9))[:, None] * gaussian)[0]
+        rows = jnp.linalg.qr(jnp.exp(weights.clip(-20, 9))[:, None] * gaussian)[0].T
+        shares = (rows * rows).sum(0)
+        held = shares @ values
+        # A share p moves at a rate of about 2p(1 − p)(log λ − c), with c keeping their sum at m.
+        rates = shares * (1 - shares)
+        slope = 2 * (rates * (logs - rates @ logs / rates.sum())) @ values / held
+        low = jnp.where(held > energy, search.low, beta)
+        high = jnp.where(held > energy, beta, search.high)
+        newton = beta - jnp.log(held / energy) / slope
+        trusted = (low < newton) & (newton < high) & (search.steps < MOST_STEPS // 3)
+        following = jnp.where(trusted, newton, (low + high) / 2)
+        return _Search(rows, held / energy, following, low, high, search.steps + 1)
 
-    def halve(step: int, beta: Float[Array, ""]) -> Float[Array, ""]:
-        too_much = (basis(beta) ** 2).sum(1) @ values > energy
-        return beta + jnp.where(too_much, -1, 1) * (high - low) / 2.0 ** (step + 2)
+    def unfinished(search: _Search) -> Bool[Array, ""]:
+        return (jnp.abs(search.ratio - 1) > MATCH_TOLERANCE / 2) & (search.steps < MOST_STEPS)
 
-    low, high = BETA_RANGE
-    return basis(jax.lax.fori_loop(0, BISECTIONS, halve, jnp.asarray((low + high) / 2, logs.dtype)))
+    low, high = jnp.array(BETA_RANGE, start.dtype)
+    rows = gaussian.T.astype(start.dtype)
+    first = _Search(rows, jnp.zeros_like(start), start, low, high, jnp.int32(0))
+    return jax.lax.while_loop(unfinished, step, first)

@@ -137,7 +137,7 @@ def _fit(
     *,
     choices: tuple[Choice, ...],
 ) -> tuple[list[Decomposition], Float[Array, "choices *batch"]]:
-    def fit_one(inputs: tuple[Float[Array, "n d"], Array | None]) -> list[Decomposition]:
+    def fit_one(inputs: tuple[tuple[Array, ...], Array | None]) -> list[Decomposition]:
         x, negatives = inputs
         axes, scores, *summary = principal_axes(x, max(choice.k for choice in choices))
         moments = pair_moments(scores) if groups is None else group_moments(scores, groups)
@@ -150,9 +150,9 @@ def _fit(
 
         return [under(*choice) for choice in choices]
 
-    x = jnp.concatenate(sides, axis=-2)
+    batch = sides[0].shape[:-2]
     if negatives is not None:
-        negatives = jnp.broadcast_to(negatives, x.shape[:-2] + negatives.shape[-2:])
-    batched = over_leading_axes(fit_one, x.ndim - 2)
-    fits = sharded(batched, (x, negatives)) if x.ndim > 2 else batched((x, negatives))
+        negatives = jnp.broadcast_to(negatives, batch + negatives.shape[-2:])
+    batched = over_leading_axes(fit_one, len(batch))
+    fits = sharded(batched, (sides, negatives)) if batch else batched((sides, negatives))
     return fits, jnp.stack([fitted.condition for fitted in fits])

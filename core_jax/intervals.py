@@ -1,12 +1,13 @@
 """Confidence intervals from bootstrap draws."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 Method = Literal["percentile", "basic", "bca"]
 
@@ -81,18 +82,33 @@ def _quantiles(
     x: Float[Array, "statistics resamples"], levels: Float[Array, "statistics 2"]
 ) -> Float[Array, "statistics 2"]:
     """Linearly interpolated quantiles; NaN where a row holds one."""
-    # XLA sorts integers four times as fast as floats on a CPU. Flipping the low bits of negative
-    # floats puts their bit patterns in order, and is its own inverse.
-    integer = jnp.dtype(f"int{8 * x.dtype.itemsize}")
-
-    def flip(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
-
-    ordered = jax.lax.sort(flip(x.view(integer)), is_stable=False)
     position = levels * (x.shape[1] - 1)
-    below, above = (
-        flip(jnp.take_along_axis(ordered, index.astype(jnp.int32), axis=1)).view(x.dtype)
-        for index in (jnp.floor(position), jnp.ceil(position))
-    )
+    ranks = jnp.hstack([jnp.floor(position), jnp.ceil(position)]).astype(jnp.int32)
+    below, above = jnp.split(_order_statistics(x, ranks), 2, axis=1)
     value = jnp.where(below == above, below, below + (position % 1) * (above - below))
     return jnp.where(jnp.isnan(x).any(1, keepdims=True), jnp.nan, value)
+
+
+def _order_statistics(
+    x: Float[Array, "rows n"], ranks: Int[Array, "rows ranks"]
+) -> Float[Array, "rows ranks"]:
+    """`sort(x)[ranks]`, found a bit at a time by counting: on a CPU, ten times as fast."""
+    width = 8 * x.dtype.itemsize
+    integer = jnp.dtype(f"int{width}")
+
+    def flip(bits: Array) -> Array:
+        """Puts floats' bit patterns in order, and is its own inverse."""
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+
+    keys = flip(x.view(integer))
+
+    def decide_bit(step: Int[Array, ""], found: Int[Array, "rows ranks"]) -> Array:
+        trial = found + (jnp.ones((), integer) << (width - 1 - step).astype(integer))
+        smaller = [(keys < column[:, None]).astype(jnp.int32) for column in trial.T]
+        # One reduction of several operands reads the keys once, and stores no comparison.
+        zeros, add = [jnp.int32(0)] * len(smaller), partial(jax.tree.map, jnp.add)
+        counts = jnp.stack(jax.lax.reduce(smaller, zeros, add, (1,)), axis=1)
+        return jnp.where(counts <= ranks, trial, found)
+
+    lowest = jnp.full(ranks.shape, jnp.iinfo(integer).min, integer)
+    return flip(jax.lax.fori_loop(0, width, decide_bit, lowest)).view(x.dtype)

@@ -17,7 +17,7 @@ R = TypeVar("R")
 # A float32 eigensolver errs by about 1e-7 of the largest eigenvalue. On real activations that
 # turns the bottom eigenvectors by about 1e-3 radians at this ratio of largest to smallest.
 FLOAT32_CONDITION = 5e3
-MOST_SERIAL_ORDER = 512
+MOST_SERIAL_ORDER = 1024
 
 
 def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -1,11 +1,11 @@
-"""Draw bootstrap resamples, a block at a time so that memory stays bounded."""
+"""Random draws. Resamples come a block at a time, so that memory stays bounded."""
 
 from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from core_jax.devices import sharded
 from core_jax.numerics import kernel
@@ -13,6 +13,7 @@ from core_jax.numerics import kernel
 # Numbers held by one block. On a CPU this stays near the cache; a GPU wants few launches.
 CPU_BLOCK = 1 << 19
 GPU_BLOCK = 1 << 25
+MOST_FOR_TWO_DIGITS = 2048  # 2⁻³² is then under a thousandth of the chance of two indices
 
 
 def block_size() -> int:
@@ -34,19 +35,33 @@ def in_blocks(
     return rows.reshape(-1, *rows.shape[2:])[:n_resamples]
 
 
-def draw_indices(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
-    """Uniform indices below n, each within n/2³² of its exact probability.
-
-    Random bits dominate a CPU bootstrap. XLA's own Threefry gives them five times as fast as
-    `jax.random.bits`, and `randint` would spend two words on an index.
-    """
+def draw_words(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt32[Array, "..."]:
+    """XLA's own Threefry, which on a CPU is five times as fast as `jax.random.bits`."""
     state = jax.random.bits(key, (4,), jnp.uint32)
     algorithm = jax.lax.RandomAlgorithm.RNG_THREE_FRY
-    _, bits = jax.lax.rng_bit_generator(state, (count, n), jnp.uint32, algorithm)
+    return jax.lax.rng_bit_generator(state, shape, jnp.uint32, algorithm)[1]
+
+
+def draw_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Standard normal float32, from the midpoints of 2²³ equal steps of probability."""
+    steps = (draw_words(key, shape) >> 9).astype(jnp.float32) - (2**22 - 0.5)
+    return 2**0.5 * jax.lax.erf_inv(steps / 2**22)
+
+
+def draw_indices(key: PRNGKeyArray, count: int, n: int) -> Int[Array, "count n"]:
+    """Uniform indices below n. The chance of each, or of each two, is right to within 2⁻³².
+
+    Random bits dominate a CPU bootstrap, and `randint` would spend two words on an index. Here a
+    word is a fraction, and its first one or two digits in base n are the indices.
+    """
+    digits = 2 if n <= MOST_FOR_TWO_DIGITS else 1
+    words = draw_words(key, (count, -(-n // digits)))
     if n >= 1 << 16:
-        return (bits % jnp.uint32(n)).astype(jnp.int32)
-    # The high word of bits × n, in 32-bit halves: unlike a remainder, it vectorises.
-    return (((bits >> 16) * n + (((bits & 0xFFFF) * n) >> 16)) >> 16).astype(jnp.int32)
+        return (words % jnp.uint32(n)).astype(jnp.int32)
+    if digits == 2:
+        words = jnp.stack([words, words * n]).reshape(count, -1)[:, :n]
+    # The high word of words × n, in 32-bit halves: unlike a remainder, it vectorises.
+    return (((words >> 16) * n + (((words & 0xFFFF) * n) >> 16)) >> 16).astype(jnp.int32)
 
 
 def draw_counts(key: PRNGKeyArray, count: int, n: int) -> Float[Array, "count n"]:

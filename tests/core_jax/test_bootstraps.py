@@ -7,6 +7,7 @@ from helpers import compilations
 
 import core_jax
 from core_jax import bootstraps
+from core_jax.intervals import _quantiles
 from core_jax.resampling import draw_indices
 
 KEY = jax.random.key(0)
@@ -146,3 +147,19 @@ def test_bad_arguments_are_named():
         core_jax.bootstrap_mean(np.ones(5), key=KEY, clusters=["a"] * 5)
     with pytest.raises(ValueError, match="Unknown method"):
         core_jax.bootstrap_mean(np.ones(5), key=KEY, method="student")
+
+
+@pytest.mark.parametrize("n", [7, 30])
+def test_two_indices_from_one_word_are_independent(n):
+    half = -(-n // 2)
+    first, second = np.reshape(draw_indices(KEY, 4000, n), (2, 2000, n))[:, :, :half]
+    joint = np.bincount(np.ravel(first * n + second), minlength=n * n)
+    assert scipy.stats.chisquare(joint).pvalue > 0.001
+
+
+def test_quantiles_equal_numpys_with_ties_signs_and_infinities():
+    rng = np.random.default_rng(0)
+    x = np.float32([rng.normal(size=101), rng.integers(-2, 3, 101), -rng.lognormal(size=101)])
+    x[0, :2], levels = [np.inf, -np.inf], np.float32([[0.025, 0.975], [0.333, 0.5], [0, 1]])
+    expected = [np.quantile(row, level) for row, level in zip(x, levels, strict=True)]
+    np.testing.assert_allclose(jax.jit(_quantiles)(x, levels), expected, rtol=1e-5)

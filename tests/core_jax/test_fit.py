@@ -181,3 +181,10 @@ def test_singular_data_shows_in_the_rank(restriction):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         core_jax.fit_sheaf(*paired(200, 24), **options)
+
+
+def test_rows_that_do_not_fill_their_blocks_count_once():
+    a, b = paired(4099, 10)
+    found, x = principal_axes((a, b), 4), np.concatenate([a, b]).astype(float)
+    np.testing.assert_allclose(found.coordinate_variances, x.var(0), rtol=2e-5)
+    np.testing.assert_allclose(found.scores, (x - x.mean(0)) @ np.asarray(found.axes), atol=1e-4)
