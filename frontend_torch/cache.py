@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from frontend_torch.kernels import large_empty
 from frontend_torch.model import Model
 
 Heads = Float[Tensor, "rows heads time head_width"]
@@ -24,7 +25,8 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
         if not self.buffers:
             self.lazy_initialization(keys, values)
             self.buffers = [
-                new.new_empty(*new.shape[:2], self.capacity, new.shape[3]) for new in (keys, values)
+                large_empty(new, *new.shape[:2], self.capacity, new.shape[3])
+                for new in (keys, values)
             ]
         end = start + keys.shape[2]
         for buffer, new in zip(self.buffers, (keys, values), strict=True):

@@ -23,7 +23,6 @@ from frontend_torch.hooks import (
     run,
     starting_at,
     stop,
-    transposed_head,
 )
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
@@ -32,7 +31,7 @@ from frontend_torch.steering import Positions, Site
 from frontend_torch.tokens import Tokens, pad, sorted_batches
 
 # A decoding step computes one token a row, so the cache limits a batch, not the activations.
-CPU_CACHE_BYTES = 1 << 30
+CPU_CACHE_BYTES = 2 << 30
 GPU_CACHE_SHARE = 0.25
 
 
@@ -92,8 +91,7 @@ def generate(
         for batch, chunk in progress(steps, "Generating"):
             some = edits.take(chunk, batch).to(model.device)
             rows = [prompts[i] for i in batch]
-            with transposed_head(model):
-                new, states = _decode(model, rows, some, site, decoding, _draws(decoding, batch))
+            new, states = _decode(model, rows, some, site, decoding, _draws(decoding, batch))
             scores: Sequence[Sequence[float]] = [()] * len(new)
             if score_along is not None:
                 scores = _score(model, rows * len(some), new, states, site, score_along)
@@ -174,7 +172,7 @@ def _choose(
         raise ValueError("The logits are inf or NaN: steer less, or use bfloat16 or float32.")
     if decoding.temperature == 0:
         return tokens
-    cumulative = (logits.float().contiguous() / decoding.temperature).softmax(-1).cumsum(-1)
+    cumulative = (logits.float() / decoding.temperature).softmax(-1).cumsum(-1)
     return torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])[:, 0]
 
 
@@ -233,4 +231,4 @@ def _cache_tokens(model: Model) -> int:
     if model.device.type == "cuda":
         total = torch.cuda.get_device_properties(model.device).total_memory
         room = int(GPU_CACHE_SHARE * (total - torch.cuda.memory_allocated(model.device)))
-    return min(room // per_token, 12 * model.token_budget)
+    return min(room // per_token, 20 * model.token_budget)

@@ -6,8 +6,7 @@ logit scaling of its family without code for that family.
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from frontend_torch.kernels import faster_forwards
 from frontend_torch.model import Model
 
 States = Float[Tensor, "rows time width"]
@@ -108,29 +108,15 @@ def _extra_outputs(model: Model) -> int:
 
 @contextmanager
 def inference(model: Model) -> Iterator[None]:
-    """No gradients and no dropout, with one fused kernel for GPT-2's eight-step GELU."""
+    """No gradients, no dropout, and the faster forms of modules."""
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
         for module in model.hf.modules():
             if module.training:
                 stack.enter_context(replaced(module, "training", False))
-            if type(module).__name__ == "NewGELUActivation":
-                fused = partial(nn.functional.gelu, approximate="tanh")
-                stack.enter_context(replaced(module, "forward", fused))
+        for module, forward in faster_forwards(model):
+            stack.enter_context(replaced(module, "forward", forward))
         yield
-
-
-def transposed_head(model: Model) -> AbstractContextManager[None]:
-    """Compute a plain head on a CPU as (W xᵀ)ᵀ, which is a third faster for a decoding step."""
-    head = model.hf.get_output_embeddings()
-    plain = type(head) is nn.Linear and head.bias is None and "forward" not in vars(head)
-    if not (plain and head.weight.is_cpu and head.weight.dtype == torch.float32):
-        return nullcontext()
-
-    def forward(x: States) -> Tensor:
-        return (head.weight @ x.flatten(0, 1).T).T.unflatten(0, x.shape[:2])
-
-    return replaced(head, "forward", forward)
 
 
 def cache_inputs(model: Model, cache: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Send stored states, edited or not, through the upper layers only."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Literal, get_args
 from weakref import WeakKeyDictionary
 
@@ -16,9 +17,9 @@ from frontend_torch.hooks import States, at_layer, before, inference, recorder, 
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
 from frontend_torch.tokens import pad, sorted_batches
+from frontend_torch.trimming import Columns, find_trimmable, pick, trimmed
 
 Effect = Literal["kl", "mean_kl", "l2"]
-Columns = Int[Tensor, "rows reads"]
 Logits = Float[Tensor, "rows reads vocab"]
 
 _checked: WeakKeyDictionary[Model, set[int]] = WeakKeyDictionary()
@@ -94,13 +95,11 @@ def replay(
 @contextmanager
 def reading(model: Model, columns: Columns, layer: int) -> Iterator[None]:
     """Compute logits only at `columns`. Hooks at `layer` still see every position."""
-    with ExitStack() as stack:
-        stack.enter_context(before(model.hf.get_output_embeddings(), _picker(columns)))
-        # No later block attends to the last MLP's output. Given one position, it returns one,
-        # which broadcasts over the residual: wrong elsewhere, but nothing reads there.
-        mlp = getattr(model.blocks[-1], "mlp", None)
-        if mlp is not None and columns.shape[1] == 1 and layer < model.n_layers:
-            stack.enter_context(before(mlp, _picker(columns)))
+    trim = columns.shape[1] == 1 and layer < model.n_layers
+    with (
+        before(model.hf.get_output_embeddings(), partial(pick, columns=columns)),
+        trimmed(model, columns) if trim else nullcontext(),
+    ):
         yield
 
 
@@ -108,27 +107,20 @@ def check_replay(model: Model, layer: int) -> None:
     """Refuse a model whose upper blocks need more than the residual stream, once a layer."""
     if layer in _checked.setdefault(model, set()):
         return
+    if layer < model.n_layers:
+        find_trimmable(model, layer)
     seen: list[States] = []
     ids, columns = torch.arange(3, 7, device=model.device)[None], torch.tensor([[2]])
     with at_layer(model, layer, recorder(seen)):
         full = run(model, ids)[:, 2:3].float()
     with starting_at(model, layer, seen[0]), reading(model, columns, layer):
         replayed = run(model, ids).float()
-    exact = seen[0].element_size() >= 4 and model.quantization is None
-    if (replayed - full).norm() > (1e-3 if exact else 0.1) * (full - full.mean()).norm():
+    if (replayed - full).norm() > (1e-3 if model.is_exact else 0.1) * (full - full.mean()).norm():
         raise ValueError(
             f"Replaying {model.name} from layer {layer} does not match its own forward pass: "
             "its blocks share more than the residual stream, which is not supported."
         )
     _checked[model].add(layer)
-
-
-def _picker(columns: Columns) -> Callable[[States], States]:
-    def pick(states: States) -> States:
-        rows = torch.arange(len(states), device=states.device)[:, None]
-        return states[rows, columns.to(states.device)]
-
-    return pick
 
 
 def _cost(model: Model, length: int, reads: int) -> int:

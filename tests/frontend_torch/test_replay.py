@@ -3,7 +3,10 @@ import torch
 from helpers import FAMILIES, tiny_model
 
 import frontend_torch as ft
-from frontend_torch.hooks import at_layer
+from frontend_torch.hooks import at_layer, inference
+from frontend_torch.kernels import tanh_gelu, unembed
+from frontend_torch.replay import check_replay
+from frontend_torch.trimming import trimmed
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens.", "Yes"]
 
@@ -85,3 +88,32 @@ def test_blocks_that_share_hidden_state_are_refused(tokenizer):
     stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
     with pytest.raises(ValueError, match="does not match its own forward pass"):
         ft.edit_effects(model, stream, ft.Edits.nothing(32))
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("gpt2", {"attn.c_proj", "mlp"}),
+        ("llama", {"self_attn.q_proj", "self_attn.o_proj", "mlp"}),
+        ("mixtral", {"self_attn.q_proj", "self_attn.o_proj", "mlp"}),
+        ("opt", {"self_attn.q_proj", "self_attn.out_proj", "fc1", "fc2"}),
+    ],
+)
+def test_the_last_block_computes_only_keys_and_values_everywhere(tiny, family, expected):
+    model = tiny(family)
+    with inference(model):
+        check_replay(model, 2)
+        with trimmed(model, torch.tensor([[0]])):
+            modules = model.blocks[-1].named_modules()
+            found = {n for n, m in modules if "forward" in vars(m) and list(m.parameters())}
+    assert found == expected
+
+
+def test_faster_forms_equal_the_plain_ones():
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, 3, 16), torch.randn(5000, 16)
+    wide = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e20, 1e20])])
+    with torch.no_grad():
+        torch.testing.assert_close(unembed(weight, x), x @ weight.T)
+        expected = torch.nn.functional.gelu(wide.double(), approximate="tanh").float()
+        torch.testing.assert_close(tanh_gelu(wide), expected, rtol=1e-5, atol=1e-7)

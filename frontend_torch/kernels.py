@@ -1,0 +1,60 @@
+"""Faster forms of a few modules, equal to their own up to rounding."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from frontend_torch.model import Model
+
+TANH_GELUS = ("NewGELUActivation", "GELUTanh")
+VOCABULARY_AT_ONCE = 2048
+
+
+def faster_forwards(model: Model) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
+    """Modules whose `forward` someone else has replaced, as accelerate does, are left alone."""
+    head = model.hf.get_output_embeddings()
+    for module in model.hf.modules():
+        if "forward" in vars(module):
+            continue
+        if type(module).__name__ in TANH_GELUS:
+            yield module, tanh_gelu
+        elif module is head and type(head) is nn.Linear and head.bias is None:
+            yield module, partial(unembed, head.weight)
+
+
+def tanh_gelu(x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
+    """GPT-2's own takes eight steps. On a CPU, σ(2u) takes a third of the time of ½(1 + tanh u)."""
+    if not _plain_cpu(x):
+        return nn.functional.gelu(x, approximate="tanh")
+    scale = math.sqrt(8 / math.pi)
+    return x.new_tensor(scale).addcmul(x, x, value=0.044715 * scale).mul_(x).sigmoid_().mul_(x)
+
+
+def unembed(
+    weight: Float[Tensor, "vocab width"], x: Float[Tensor, "*tokens width"]
+) -> Float[Tensor, "*tokens vocab"]:
+    """With few rows and a long weight, a CPU computes W xᵀ in pieces much faster than x Wᵀ."""
+    if not _plain_cpu(x):
+        return nn.functional.linear(x, weight)
+    rows = x.reshape(-1, x.shape[-1])
+    logits = large_empty(rows, len(rows), len(weight))
+    pieces = weight.split(VOCABULARY_AT_ONCE), logits.split(VOCABULARY_AT_ONCE, 1)
+    for part, piece in zip(*pieces, strict=True):
+        piece.copy_((part @ rows.T).T)
+    return logits.view(*x.shape[:-1], -1)
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """`like.new_empty`. NumPy asks Linux for huge pages, whose first write is far cheaper."""
+    if not _plain_cpu(like):
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def _plain_cpu(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
