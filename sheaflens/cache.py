@@ -1,4 +1,4 @@
-"""A cache of pooled activations on disk, which several processes may share."""
+"""Caches on disk, which several processes may share: pooled activations, and compiled code."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 SUFFIX = ".activations"
 ABANDONED_SECONDS = 3600
+COMPILED_BYTES = 300e6
 
 active: ContextVar[ActivationCache | None] = ContextVar("activation cache", default=None)
 
@@ -85,7 +86,7 @@ class ActivationCache:
 
     def size(self) -> int:
         """In bytes."""
-        return sum(stat.st_size for _, stat in self._entries(f"*{SUFFIX}"))
+        return sum(stat.st_size for _, stat in _entries(self.folder, f"*{SUFFIX}"))
 
     def clear(self) -> None:
         """Remove the entries, and nothing else in the folder."""
@@ -94,19 +95,38 @@ class ActivationCache:
     def _path(self, key: str) -> Path:
         return Path(self.folder, f"v{FORMAT_VERSION}-{key}{SUFFIX}")
 
-    def _entries(self, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
-        for path in Path(self.folder).glob(pattern):
-            with suppress(FileNotFoundError):  # another process may be trimming too
-                yield path, path.stat()
-
     def _trim(self, room: float) -> None:
-        for path, stat in self._entries(f".*{SUFFIX}.*"):  # drafts of a process that was killed
+        for path, stat in _entries(self.folder, f".*{SUFFIX}.*"):  # a killed process's drafts
             if time.time() - stat.st_mtime > ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
-        for path, stat in sorted(self._entries(f"*{SUFFIX}"), key=lambda e: -e[1].st_mtime):
-            room -= stat.st_size
-            if room < 0:
-                path.unlink(missing_ok=True)
+        _keep_newest(self.folder, f"*{SUFFIX}", room)
+
+
+def keep_compiled_code() -> None:
+    """Have JAX, not yet imported, keep what it compiles. For a process that is ours alone."""
+    with suppress(OSError):
+        trim_compiled_code(COMPILED_BYTES)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_home() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # JAX compiles afresh when it cannot read or write an entry, so that is no cause for alarm.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def trim_compiled_code(room: float) -> None:
+    _keep_newest(cache_home() / "compiled", "*-cache", room)
+
+
+def _entries(folder: str | os.PathLike[str], pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in Path(folder).glob(pattern):
+        with suppress(FileNotFoundError):  # another process may be trimming too
+            yield path, path.stat()
+
+
+def _keep_newest(folder: str | os.PathLike[str], pattern: str, room: float) -> None:
+    for path, stat in sorted(_entries(folder, pattern), key=lambda entry: -entry[1].st_mtime):
+        room -= stat.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)
 
 
 def _checksum(key: str, data: bytes) -> bytes:

@@ -1,12 +1,13 @@
 """The command line. It imports torch and JAX only once the arguments have been checked."""
 
+import io
 import os
 import sys
+from importlib import import_module
 
 import typer
 
-from sheaflens.cache import ActivationCache
-from sheaflens.cli import analyze, cache, influence, lens, retrieve, steer, sweep, topology
+from sheaflens.cache import ActivationCache, keep_compiled_code
 from sheaflens.cli.options import with_groups
 
 app = typer.Typer(
@@ -15,8 +16,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (analyze, influence, retrieve, steer, lens, topology, sweep, cache):
-    app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
+for name in "analyze influence retrieve steer lens topology sweep reproduce doctor cache".split():  # noqa: SIM905
+    app.command()(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
 
 
 def tune_process() -> None:
@@ -34,8 +35,12 @@ def tune_process() -> None:
 def main() -> None:
     """Bad input is one line and exit status 1. SHEAFLENS_DEBUG=1 shows the traceback."""
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # H⁰ is not in every locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with ActivationCache().use():
+        with ActivationCache().use() as store:
+            if store.limit_gb > 0:
+                keep_compiled_code()
             app(prog_name="sheaflens")
     except (ValueError, OSError) as error:
         if os.environ.get("SHEAFLENS_DEBUG"):
