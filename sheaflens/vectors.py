@@ -43,6 +43,10 @@ class SteeringVector:
         if not 0 < np.linalg.norm(self.direction) * self.scale < math.inf:
             raise InputError("The vector is zero, inf or NaN, so it has no direction to steer in.")
 
+    def __repr__(self) -> str:
+        place = f"layer={self.layer}, d={self.origin.width}"
+        return f"SteeringVector({self.method!r}, alpha={self.alpha:g}, {place})"
+
     @property
     def layer(self) -> int:
         return self.origin.layer

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from sheaflens.data import Pairs, read_pairs
+from sheaflens.data import Pairs
 from sheaflens.errors import InputError
 from sheaflens.settings import Settings
 from sheaflens.studies.sweep.config import SweepConfig
@@ -30,7 +30,7 @@ class Source:
 
 def sources(config: SweepConfig) -> list[Source]:
     """Every source with its cells, each model's together. No weights are loaded."""
-    data = {name: read_pairs(name) for name in config.pairs} or {"built-in sample": read_pairs()}
+    data = config.read_pairs()
     data_labels = _short([*data, *config.activations])
     names = _short([options["name"] for options in config.model_options])
     found = []

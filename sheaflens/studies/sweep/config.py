@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sheaflens.data import Pairs, read_pairs
 from sheaflens.data.documents import read_toml, with_keys
 from sheaflens.data.facts import HUB as FACT_SETS
 from sheaflens.data.files import fetch
@@ -36,7 +37,10 @@ LISTS = {
     "protocols": (str,),
     "measures": (str,),
 }
-VALUES = {"pooling": str, "fit": int, "shuffle": bool, "resamples": int, "facts": str}
+VALUES = {
+    **dict.fromkeys(("pooling", "facts", "columns", "fact_columns"), str),
+    **{"fit": int, "shuffle": bool, "resamples": int},
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class SweepConfig:
     shuffle: bool = True
     resamples: int = 10_000
     facts: str | None = None
+    columns: str | None = None  # of the files in `pairs`, as for --columns
+    fact_columns: str | None = None
 
     def __post_init__(self) -> None:
         for name, kinds in LISTS.items():
@@ -108,6 +114,12 @@ class SweepConfig:
             )
         if self.activations and self.pairs and not self.models:
             raise InputError("pairs need a model to read them: add models, or remove pairs.")
+
+    def read_pairs(self) -> dict[str, Pairs]:
+        return {
+            name: read_pairs(name, columns=None if name.lower() in PAIR_SETS else self.columns)
+            for name in self.pairs
+        } or {"built-in sample": read_pairs(columns=self.columns)}
 
     @property
     def all_layers(self) -> bool:

@@ -28,7 +28,8 @@ def sweep(
     """Run or resume a sweep in the folder `out`. `scheduler` is a Dask scheduler's address."""
     config = config if isinstance(config, SweepConfig) else read_sweep(config)
     store, planned = Store(Path(out)), sources(config)
-    facts = read_facts(config.facts) if "retrieval" in config.measures else None
+    retrieves = "retrieval" in config.measures
+    facts = read_facts(config.facts, columns=config.fact_columns) if retrieves else None
     rows, identities = [], []
     with runner(scheduler) as run_batches, (cache.active.get() or cache.ActivationCache()).use():
         run = Run(config, store, run_batches, facts)
@@ -37,7 +38,8 @@ def sweep(
             for source, identity, finished in _run_model(run, list(group)):
                 identities.append({**source.labels, **identity})
                 rows += table.rows(source.labels, finished)
-    result = table.result(config, rows, identities)
+    read = [each.source for each in (*(source.pairs for source in planned), facts) if each]
+    result = table.result(config, rows, identities, list(dict.fromkeys(read)))
     store.publish(table.outputs(result, csv=csv))
     return result
 

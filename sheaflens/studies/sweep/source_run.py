@@ -49,6 +49,8 @@ class SourceRun:
         self.run, self.source, self.model = run, source, model
         self.n_pairs, self.n_negatives, self.width = readings.shape(source, model)
         facts = run.facts.source.sha256 if run.facts else None
+        columns = run.config.columns, run.config.fact_columns  # One file can be read in many ways.
+        identity = {**identity, "columns": str(columns)} if any(columns) else identity
         self.shared = (identity, sorted(run.config.measures), run.config.resamples, facts, VERSION)
         self.outcomes: dict[Settings, Outcome] = {}
 

@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sheaflens.outputs import check_free, write_atomically
+from sheaflens.outputs import check_free, write_files
 from sheaflens.studies.records import FORMAT_VERSION, Records
 from sheaflens.studies.records import Outcome as Outcome
 
-OUTPUTS = ("table.parquet", "table.csv", "report.html", "result.json")
+OUTPUTS = ("table.parquet", "table.csv", "plots", "report.html", "result.json")
 
 
 def cell_id(*identity: Any) -> str:
@@ -37,6 +37,4 @@ class Store(Records):
             archive.mkdir(parents=True)
             for path in reversed(present):
                 path.rename(archive / path.name)
-        for name in OUTPUTS:
-            if name in outputs:
-                write_atomically(self.folder / name, outputs[name])
+        write_files(self.folder, outputs)

@@ -9,6 +9,7 @@ import numpy as np
 
 import core_jax
 from core_jax.comparisons import p_from_interval
+from sheaflens.data import Source
 from sheaflens.report.page import report_files
 from sheaflens.report.tidy import SWEEP_COLUMNS, as_csv, as_parquet
 from sheaflens.result import Figure, Result, plain
@@ -33,7 +34,12 @@ def rows(labels: Mapping[str, Any], finished: Sequence[tuple[Settings, Outcome]]
     return found
 
 
-def result(config: SweepConfig, table: list[Row], sources: Sequence[Mapping[str, Any]]) -> Result:
+def result(
+    config: SweepConfig,
+    table: list[Row],
+    sources: Sequence[Mapping[str, Any]],
+    read: Sequence[Source],
+) -> Result:
     """Test each figure that has a null, and correct over all of them."""
     names = ("value", "low", "high", "null")
     tested = [r for r in table if r["figure"] not in RANGES and None not in map(r.get, names)]
@@ -49,9 +55,10 @@ def result(config: SweepConfig, table: list[Row], sources: Sequence[Mapping[str,
     title = ", ".join(dict.fromkeys(source["model"] or source["data"] for source in sources))
     provenance: dict[str, Any] = {"model": title, "sources": list(sources), "versions": versions()}
     provenance["devices"] = jax.local_device_count()
+    provenance["data"] = list(map(asdict, read))
     details = {"table": {name: [row[name] for row in table] for name in SWEEP_COLUMNS}}
-    note = "table.parquet has a row for each figure of each cell."
-    return Result("sweep", plain(asdict(config)), provenance, summary, details, (note,))
+    notes = (*map(Source.describe, read), "table.parquet has a row for each figure of each cell.")
+    return Result("sweep", plain(asdict(config)), provenance, summary, details, notes)
 
 
 def outputs(result: Result, *, csv: bool) -> dict[str, bytes]:

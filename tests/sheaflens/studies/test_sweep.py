@@ -103,6 +103,18 @@ def test_changed_weights_or_options_never_reuse_a_cell(tokenizer, tmp_path):
         )
     assert len(set(lows)) == 3
     assert str(table(tmp_path / "out" / "earlier" / "1")["low"]) == lows[0]
+    for folder in ("out", "out/earlier/1"):
+        assert len(list((tmp_path / folder).glob("plots/discrimination-*.svg"))) == 4
+
+
+def test_other_columns_never_reuse_a_cell_and_rows_are_accounted_for(model_folder, tmp_path):
+    rows = [{"x": a, "y": b, "z": b.lower()} for a, b in sl.read_pairs()[:60]]
+    (tmp_path / "p.json").write_text(json.dumps(rows))
+    config = sl.SweepConfig(model_folder, tmp_path / "p.json", layers=[1, 2], k=16)
+    one, other = (sl.sweep(replace(config, columns=c), tmp_path / "out") for c in ("x,y", "x,z"))
+    assert one.details["table"]["value"] != other.details["table"]["value"]
+    assert "Read 60 rows from p.json: used 60" in str(one)
+    assert sl.load(tmp_path / "out").provenance["data"][0]["rows_used"] == 60
 
 
 def test_a_cell_does_not_depend_on_the_rest_of_the_grid(config, unbroken, tmp_path):
