@@ -7,11 +7,18 @@ import pytest
 import torch
 from helpers import tiny_model, tiny_tokenizer
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import sheaflens as sl
 from sheaflens.cli import tune_process
 
 tune_process()  # so that a study rounds alike here and in a command that a test starts
+# Workers that each use every core spend their time waiting for one another.
+if workers := int(os.getenv("PYTEST_XDIST_WORKER_COUNT", 0)):
+    threads = max(1, os.cpu_count() // workers)
+    torch.set_num_threads(threads)
+    threadpool_limits(threads)
+    os.environ["OMP_NUM_THREADS"] = str(threads)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
