@@ -48,7 +48,8 @@ class Controls:
 
 
 def token_spectrum(tokens: Float[Array, "tokens d"], center: Float[Array, " d"]) -> TokenSpectrum:
-    return in_enough_precision(_token_spectrum, tokens, center)
+    with lapack_threads(len(center)):
+        return in_enough_precision(_token_spectrum, tokens, center)
 
 
 @kernel()

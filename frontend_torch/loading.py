@@ -142,10 +142,6 @@ def replay_fault(model: Model) -> str | None:
             check_replay(model, model.layer(None))
     except ValueError as error:
         return str(error)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # a block that needs a skipped one can fail in any way
-        return f"Replaying {model.name} from a stored layer fails with {error!r}."
     return None
 
 

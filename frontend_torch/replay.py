@@ -107,19 +107,25 @@ def check_replay(model: Model, layer: int) -> None:
     """Refuse a model whose upper blocks need more than the residual stream, once a layer."""
     if layer in _checked.setdefault(model, set()):
         return
-    if layer < model.n_layers:
-        find_trimmable(model, layer)
     seen: list[States] = []
     ids, columns = torch.arange(3, 7, device=model.device)[None], torch.tensor([[2]])
     with at_layer(model, layer, recorder(seen)):
         full = run(model, ids)[:, 2:3].float()
-    with starting_at(model, layer, seen[0]), reading(model, columns, layer):
-        replayed = run(model, ids).float()
+    refusal = ValueError(
+        f"Replaying {model.name} from layer {layer} does not match its own forward pass: "
+        "its blocks share more than the residual stream, which is not supported."
+    )
+    try:
+        if layer < model.n_layers:
+            find_trimmable(model, layer)
+        with starting_at(model, layer, seen[0]), reading(model, columns, layer):
+            replayed = run(model, ids).float()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # a block that needs a skipped one can fail in any way
+        raise refusal from error
     if (replayed - full).norm() > (1e-3 if model.is_exact else 0.1) * (full - full.mean()).norm():
-        raise ValueError(
-            f"Replaying {model.name} from layer {layer} does not match its own forward pass: "
-            "its blocks share more than the residual stream, which is not supported."
-        )
+        raise refusal
     _checked[model].add(layer)
 
 

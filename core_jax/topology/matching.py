@@ -60,7 +60,7 @@ def check_kernel(a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], k: int)
 def _restricted(a: Array, b: Array, n: int, k: int) -> tuple[Array, Array, Array, Array]:
     """In the edge space: the N pairs, the held-out differences, and L's zeros and vectors."""
     a, b = a.astype(jnp.float64), b.astype(jnp.float64)
-    axes, _, mean, _ = principal_axes(jnp.concatenate([a[: 2 * n], b[: 2 * n]]), k)
+    axes, _, mean, _ = principal_axes((a[: 2 * n], b[: 2 * n]), k)
     x = (jnp.concatenate([a[:n], b[:n]]) - mean) @ axes
     values, vectors = jnp.linalg.eigh(pair_moments(x).within)
     return x, (a - b)[2 * n :] @ axes, values <= noise_floor(values), vectors

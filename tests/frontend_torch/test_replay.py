@@ -80,11 +80,12 @@ def test_lower_blocks_do_not_run_again(tiny):
     assert not calls
 
 
-def test_blocks_that_share_hidden_state_are_refused(tokenizer):
+@pytest.mark.parametrize("read", [lambda s: s.get("early", 0), lambda s: s["early"]])
+def test_blocks_that_share_hidden_state_are_refused(tokenizer, read):
     model, shared = tiny_model("llama", tokenizer), {}
     model.hf.register_forward_pre_hook(lambda *_: shared.clear())
     model.blocks[0].mlp.register_forward_hook(lambda m, args, out: shared.update(early=out))
-    model.blocks[2].register_forward_hook(lambda m, args, out: out + shared.get("early", 0))
+    model.blocks[2].register_forward_hook(lambda m, args, out: out + read(shared))
     stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
     with pytest.raises(ValueError, match="does not match its own forward pass"):
         ft.edit_effects(model, stream, ft.Edits.nothing(32))
