@@ -19,6 +19,7 @@ from sheaflens.studies.steps.subspaces import measure_spectrum, measure_stabilit
 from sheaflens.studies.topology import PERCENTILES, STALK, usual_layers
 
 GAP_KS = (32, 64, 128)
+MATCHED = ("variance_matched",)  # the paper's only control
 
 
 def spectrum(findings: Findings, read: Readings) -> None:
@@ -56,7 +57,7 @@ def coordinates(findings: Findings, read: Readings) -> None:
 def displacement(findings: Findings, read: Readings, described: bool) -> None:
     texts = read.split.test_texts(read.sizes.displacement_texts)
     if described:
-        _ablate(findings, read, texts, [read.layer], "l2", FAMILIES[:1], read.sizes.controls)
+        _ablate(findings, read, texts, [read.layer], "l2", MATCHED, read.sizes.controls)
     else:
         _ablate(findings, read, texts, [_coordinate_layer(read)], "l2")
 
@@ -66,7 +67,7 @@ def profile(findings: Findings, read: Readings, described: bool) -> None:
     spaced = np.linspace(0, depth, sizes.profile_layers or depth + 1).round()
     texts, layers = read.split.test_texts(sizes.profile_texts), sorted(set(map(int, spaced)))
     if described:
-        _ablate(findings, read, texts, layers, "kl", FAMILIES[:1], sizes.profile_controls)
+        _ablate(findings, read, texts, layers, "kl", MATCHED, sizes.profile_controls)
     else:
         _ablate(findings, read, texts, layers, "l2")
 

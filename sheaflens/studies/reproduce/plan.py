@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sheaflens.data import Fact
+from sheaflens.data import Fact, Facts, Pairs
 from sheaflens.errors import InputError, check_choice
 from sheaflens.settings import Settings
 from sheaflens.studies.reproduce.corpora import Corpora, public_corpora, samples
@@ -125,9 +125,9 @@ class Reproduction:
     def check(self) -> None:
         """Read the data, and refuse any that is too small: no sample shrinks unannounced."""
         sizes, corpora = self.sizes, self.corpora
-        fitted = max(sizes.pairs, sizes.fit + sizes.coordinate_texts)
-        needs = [
-            (corpora.pairs, len(corpora.pairs), fitted, "paraphrases"),
+        most = max(sizes.pairs, sizes.fit + sizes.coordinate_texts)
+        needs: list[tuple[Pairs | Facts, int, int, str]] = [
+            (corpora.pairs, len(corpora.pairs), most, "paraphrases"),
             *((p, len(p), sizes.pairs, "paraphrases") for p in corpora.others.values()),
             (corpora.facts, len(self.retrieved_facts), 2 * sizes.tested_facts, "usable facts"),
             (corpora.facts, len(corpora.facts), sizes.prompts, "prompts (--prompts)"),

@@ -86,8 +86,8 @@ class Readings:
     @cached_property
     def style(self) -> Style:
         styles, facts = self.corpora.styles, self.all_facts[: self.sizes.completions]
-        texts = (styles.target, styles.source_texts) if styles else completion_texts(facts)
-        return read_style(self.model, self.fit().origin, *texts, self.prompts)
+        target, source = (styles.target, styles.source_texts) if styles else completion_texts(facts)
+        return read_style(self.model, self.fit().origin, target, source, self.prompts)
 
     def fit(self, restriction: str = "pca", layer: int | None = None) -> Decomposition:
         layer = self.layer if layer is None else layer

@@ -1,7 +1,8 @@
 """Generate each steered variant once, and score the stored text for each table that uses it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
+from typing import Literal
 
 import jax
 
@@ -24,7 +25,7 @@ COMPARED = [
     if variant.part == "main" or variant.method == "h1_dims"
 ]
 SWEPT = Comparison(("h0_removed", "h1_dims"), alphas=ALPHAS).variants("pca")
-ABLATED = {"ablate_h1": "h1", "ablate_h0": "h0"}
+ABLATED: dict[str, Literal["h0", "h1"]] = {"ablate_h1": "h1", "ablate_h0": "h0"}
 
 
 def generate(findings: Findings, read: Readings, names: Sequence[str], count: int) -> None:
@@ -40,7 +41,7 @@ def _steering(read: Readings, name: str) -> Steering | None:
     if name == "none":
         return None
     if name in ABLATED:
-        return Ablation(read.fit(), ABLATED[name])  # type: ignore[arg-type]
+        return Ablation(read.fit(), ABLATED[name])
     variant = next(variant for variant in COMPARED + SWEPT if variant.name == name)
     return read.style.vector(
         read.fit(variant.restriction), variant.method, variant.alpha, read.seed
@@ -55,7 +56,7 @@ def score(
     count: int,
 ) -> None:
     """Score the first `count` prompts. Ablations have no variants, and no random rival."""
-    rows: Mapping[str, list[Continuation]] = {
+    rows = {
         name: [Continuation(tuple(tokens), *rest) for tokens, *rest in row[:count]]
         for outcome in generated
         for name, row in outcome["details"]["rows"].items()

@@ -1,5 +1,6 @@
 """What needs only activations: Tables 4 and 5, Figures 3 and 4, and A.1, A.2 and A.10."""
 
+from dataclasses import replace
 from functools import partial
 
 from sheaflens.report.section import fraction, number, percent
@@ -34,9 +35,8 @@ def table_4(columns: Columns) -> Exhibit:
 
     def persistence(null: str, which: str) -> Row:
         pick = extreme(which, [f"persistence.layer{n}.persistence.{null}" for n in layers])
-        return Row(
-            f"÷ {null}, {which} layer", pick, ("A.1", which) if null == "isotropic" else None
-        )
+        cite = ("A.1", which) if null == "isotropic" else None
+        return Row(f"÷ {null}, {which} layer", pick, cite)
 
     noise = [f"grid.isotropic.p{p}.nonzero" for p in levels[:3]]
     grid = [
@@ -51,7 +51,7 @@ def table_4(columns: Columns) -> Exhibit:
     ]
     ratios = [persistence(n, end) for n in ("isotropic", "matched") for end in ("least", "peak")]
     points = columns.sizes["points"]
-    text = "Do holes fade faster than in noise, at their peak layer?"
+    text = "Do holes persist less than in noise, even at their peak?"
     return Exhibit(
         "Table 4, A.1: holes in the activations",
         f"This H¹ is the cohomology group, and each hole adds k = {settings['k']} dimensions. The "
@@ -107,19 +107,18 @@ def table_5(columns: Columns) -> Exhibit:
             f"{name.upper()}, 5-fold": rows(f"discrimination{end}", f"Table 5 {name}")
             for name, end in CORPORA.items()
         }
-    ratio = Row("held-out pairs", "discrimination.ratio", ("Figure 3", "ratio"))
-    auc, least = (
-        Row("", "discrimination.auc", ("Figure 1", "auc"), fraction),
-        columns.paper["every"]["5.3"]["least_auc"],
-    )
-    drawn = [ratio, *(Row(name, own[0].measure, own[0].cite) for name, own in tables.items())]
+    ratio = Row("energy ratio", "discrimination.ratio", ("Figure 3", "ratio"))
+    auc = Row("AUC", "discrimination.auc", ("Figure 1", "auc"), fraction)
+    least = columns.paper["every"]["5.3"]["least_auc"]
+    tables["held-out pairs"] = [ratio, auc]
+    drawn = [replace(own[0], label=name) for name, own in tables.items()]
     return Exhibit(
         "Table 5, Figure 3: paraphrases against other pairs",
         "Energy is the squared distance between two texts under the restriction map. The ratio, "
         "AUC and probe set random pairs against paraphrases. The paper does not describe its "
         "probe: ours is one energy threshold, chosen on the other folds. Random pairs differ in "
         "topic, so where a corpus has labelled non-paraphrases we add the AUC against those.",
-        {**tables, "Figure 3": [ratio]},
+        tables,
         [
             Question("Are random pairs further apart than paraphrases?", ratio, 1),
             Question(f"Are the two told apart with an AUC above {least}?", auc, least),

@@ -55,8 +55,9 @@ def opening(
     elif columns.result.settings["quick"]:
         yield Section(
             "A quick run, on small samples",
-            "The samples are far smaller than the paper's, which widens the intervals and moves "
-            "some figures, such as the gap. Leave out --quick to use its sizes.",
+            "The samples are far smaller than the paper's, which widens most intervals and moves "
+            "some figures, such as the gap. With so few controls, the influence intervals are too "
+            "narrow. Leave out --quick to use the paper's sizes.",
         )
     paper = columns.paper
     cited = (
