@@ -13,6 +13,7 @@ from pathlib import Path
 import sheaflens as sl
 from bench import harness, models
 
+GPT2 = "openai-community/gpt2"
 MOST_OVERHEAD = 1.25
 HELP_SECONDS = 0.3
 
@@ -27,17 +28,21 @@ def write_inputs(folder: Path, scale: int) -> None:
         for n, fact in enumerate(sl.read_facts())
         for text in fact.expressions
     ]
+    prompts = [(a, "long" if len(a) > len(b) else "short") for a, b in pairs]
     tables = {
+        "task.csv": [("prompt", "label"), *prompts],
         "pairs.csv": [("sentence1", "sentence2"), *pairs],
         "facts.csv": [("fact", "relation", "text", "prompt", "answer"), *facts],
     }
     for name, rows in tables.items():
         with (folder / name).open("w", newline="") as file:
             csv.writer(file).writerows(rows)
+    roles = "[roles.early]\nheads = ['0.0', '1.1']\n[roles.late]\nheads = ['2.2', '2.3']\n"
+    (folder / "circuit.toml").write_text(f"edges = ['early -> late']\n{roles}")
 
 
 def arguments(model: str, folder: Path, scale: int) -> dict[str, list[str]]:
-    """At scale 1 these are the default sizes. Topology stops at its limit of 500 points."""
+    """At scale 1 these are the default sizes. Some stop at a limit before ten times that."""
     config = folder / "sweep.toml"
     config.write_text(
         f"models = [{json.dumps(model)}]\npairs = ['pairs.csv']\nlayers = 'all'\n"
@@ -45,14 +50,22 @@ def arguments(model: str, folder: Path, scale: int) -> dict[str, list[str]]:
     )
     pairs = [model, "--pairs", str(folder / "pairs.csv"), "--fit", str(512 * scale)]
     facts = ["--facts", str(folder / "facts.csv")]
+    claim = ["--circuit", str(folder / "circuit.toml"), "--task", str(folder / "task.csv")]
+    fixed = {"doctor": [model], "reproduce": [model, "--quick"]} if scale == 1 else {}
     return {
         "analyze": [*pairs, "--texts", str(min(50 * scale, 200))],
         "influence": [*pairs, "--controls", str(20 * scale)],
         "retrieve": [model, *facts],
         "steer": [*pairs, *facts, "--n-prompts", str(100 * scale)],
-        "lens": [model, "--prompts", str(400 * scale)],
+        "lens": [
+            model,
+            *([] if model == GPT2 else claim),
+            "--prompts",
+            str(min(400 * scale, 1000)),
+        ],
         "topology": [*pairs[:3], "--points", str(min(200 * scale, 500))],
         "sweep": [str(config)],
+        **fixed,
     }
 
 
@@ -61,12 +74,13 @@ def timed(case: str, command: list[str], folder: Path, runs: int) -> list[harnes
     environment = os.environ | {"SHEAFLENS_CACHE": tempfile.mkdtemp(dir=folder)}
     found = []
     for _ in range(runs):
-        out = ["--out", tempfile.mkdtemp(dir=folder)]
+        out = [] if command[0] == "doctor" else ["--out", tempfile.mkdtemp(dir=folder)]
         run = [sys.executable, "-m", "bench.timed_command", *command, *out]
         done = subprocess.run(run, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
             raise SystemExit(f"{case} failed: {done.stderr[-2000:]}")
         found.append(json.loads(done.stdout))
+        print(case, done.stdout, end="", file=sys.stderr)
         if found[-1][0] <= MOST_OVERHEAD * found[-1][1]:
             break
     (seconds, passes, peak), first = found[-1], found[0][0]

@@ -15,7 +15,7 @@ from sheaflens import cache, cli
 
 LIBRARIES = (
     "accelerate.big_modeling",
-    "gudhi",
+    "gudhi.sklearn.rips_persistence",
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",
     "core_jax.learned",

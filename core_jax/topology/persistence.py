@@ -37,7 +37,7 @@ def rips_persistence(
     points: Float[ArrayLike, "n k"], percentiles: Sequence[float] = ()
 ) -> Persistence:
     """H₁ with coefficients modulo 11, which has the real Betti numbers barring 11-torsion."""
-    import gudhi
+    from gudhi.sklearn.rips_persistence import RipsPersistence
 
     if np.ndim(points) == 2 and (n := np.shape(points)[0]) > MOST_POINTS:
         raise ValueError(f"Persistence takes at most {MOST_POINTS} points, not {n:,}: use fewer.")
@@ -45,13 +45,9 @@ def rips_persistence(
     if not energy.any():
         raise ValueError("All the points are equal, so they have no scale: give different ones.")
     energy /= energy.sum() / (energy.size - len(energy))
-    lengths = np.sqrt(energy)
-    # Once some point reaches all the others the complex is a cone, so every loop has died.
-    tree = gudhi.SimplexTree.create_from_array(lengths, max_filtration=lengths.max(1).min())
-    tree.collapse_edges()  # leaves the diagram exactly as it was
-    tree.expansion(2)
-    tree.compute_persistence(persistence_dim_max=tree.dimension() < 2)
-    bars = tree.persistence_intervals_in_dimension(1).reshape(-1, 2)
+    # This is gudhi's build of Ripser, which is about ten times as fast as its simplex tree.
+    ripser = RipsPersistence(1, input_type="full distance matrix", homology_coeff_field=11)
+    bars = ripser.fit_transform([np.sqrt(energy)])[0].reshape(-1, 2)
     return Persistence(bars, np.sqrt(energy_threshold(energy, np.asarray(percentiles))))
 
 
