@@ -69,18 +69,17 @@ def sorted_batches(costs: Sequence[int], budget: int) -> list[list[int]]:
     """Group indices so that rows × the largest cost stays within the budget.
 
     The longest come first, so that running out of memory happens at once. A batch also ends
-    where the next row would be more than a fifth padding, unless the batch is still small.
+    once its padding would cost as much as starting another: about a sixteenth of the budget.
     """
     batches: list[list[int]] = []
+    width = padding = 0
     for index in sorted(range(len(costs)), key=lambda i: -costs[i]):
-        if batches:
-            width = costs[batches[-1][0]]
-            size = width * len(batches[-1])
-            wasteful = costs[index] < 0.8 * width and size > budget // 4
-            if size + width <= budget and not wasteful:
-                batches[-1].append(index)
-                continue
-        batches.append([index])
+        padding += width - costs[index]
+        if batches and width * (len(batches[-1]) + 1) <= budget and padding <= budget / 16:
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+            width, padding = costs[index], 0
     return batches
 
 
