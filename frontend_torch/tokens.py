@@ -28,8 +28,10 @@ def tokenize(
     if isinstance(texts, str) or len(texts) == 0:
         raise ValueError("Give a list of one or more texts.")
     for number, text in enumerate(texts, 1):
-        if not isinstance(text, str) or not text.strip():
-            raise ValueError(f"Text {number} is empty or not a string ({text!r}): remove it.")
+        if not isinstance(text, str):
+            raise ValueError(f"Text {number} is not a string ({text!r:.60}): give plain text.")
+        if not text.strip():
+            raise ValueError(f"Text {number} is empty: remove it.")
     tokenizer = model.tokenizer
     rendered = [_as_chat(model, text) for text in texts] if chat else list(texts)
     encoded = tokenizer(rendered, add_special_tokens=not (add_bos or chat), verbose=False)

@@ -1,6 +1,7 @@
 """The error that users see."""
 
 from collections.abc import Collection
+from types import UnionType
 
 
 class InputError(ValueError):
@@ -10,3 +11,8 @@ class InputError(ValueError):
 def check_choice(kind: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"Unknown {kind} {value!r}: use {', '.join(choices)}.")
+
+
+def check_kind(name: str, value: object, kind: type | UnionType, fix: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} cannot be a {type(value).__name__}: give {fix}.")

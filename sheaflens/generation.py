@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 import bridge
 import frontend_torch as ft
-from sheaflens.errors import InputError
+from sheaflens.errors import InputError, check_kind
 from sheaflens.origin import Origin
 from sheaflens.vectors import Ablation, SteeringVector
 
@@ -31,6 +31,7 @@ def generate(
     `positions` says whether the prompt, the continuation or both are steered. With `chat` each
     prompt is a user's turn in the model's template. `protocol` defaults to that of `steering`.
     """
+    _check_arguments(model, steering)
     origin = steering.origin if steering else Origin(0, model.width, protocol=protocol or "default")
     if protocol not in (None, origin.protocol):
         raise InputError(f"This steering was made under the {origin.protocol} protocol: use that.")
@@ -42,6 +43,7 @@ def steer(
     model: ft.Model, steering: Steering, *, positions: ft.Positions = "both"
 ) -> AbstractContextManager[None]:
     """A context in which every pass of `model.hf`, and its `generate`, is steered."""
+    _check_arguments(model, steering)
     edits = joined_edits(model, [steering], steering.origin, 1)
     return ft.steer(model, edits.to(model.device), _site(steering.origin, positions))
 
@@ -82,6 +84,11 @@ def joined_edits(
             )
     nothing = ft.Edits.nothing(model.width).to(model.device)
     return ft.Edits.join([s.edits(n_prompts) if s else nothing for s in steerings])
+
+
+def _check_arguments(model: ft.Model, steering: Steering | None) -> None:
+    check_kind("model", model, ft.Model, "what load_model returns, or Model(hf_model, tokenizer)")
+    check_kind("steering", steering, Steering | None, "a vector or an Ablation; load reads a file")
 
 
 def _site(origin: Origin, positions: ft.Positions) -> ft.Site:

@@ -9,12 +9,16 @@ from pathlib import Path
 
 from sheaflens.errors import InputError
 
+FILE_SUFFIXES = (".csv", ".html", ".json", ".npy", ".npz", ".pdf", ".png", ".pt", ".pth", ".svg")
+
 
 def check_free(path: Path, *, folder_ok: bool = False) -> None:
     """Refuse a path that is taken or cannot be written. `folder_ok` accepts an empty folder."""
     if os.path.lexists(path) and not (folder_ok and path.is_dir() and not any(path.iterdir())):
         state = "holds files" if path.is_dir() and folder_ok else "exists"
         raise InputError(f"{path} already {state}, and nothing is overwritten: choose a new path.")
+    if folder_ok and path.suffix.lower() in FILE_SUFFIXES:
+        raise InputError(f"{path} would be a folder, not a {path.suffix} file: drop the suffix.")
     nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot write to {path}, since {nearest} is not a writable folder.")

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -52,6 +53,9 @@ class Result:
     artifacts: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __getitem__(self, name: str) -> Figure:
+        if name not in self.summary:
+            near = ", ".join(get_close_matches(str(name), self.summary)) or "the names in .summary"
+            raise KeyError(f"No figure is named {name}: try {near}.")
         return self.summary[name]
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Steering vectors and ablations: what `generate` and `steer` apply."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
@@ -13,7 +13,7 @@ import bridge
 from core_jax import directions
 from frontend_torch import Edits, Model, Pooling
 from sheaflens.capture import capture
-from sheaflens.errors import InputError, check_choice
+from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.fitting import Decomposition
 from sheaflens.origin import Origin
 
@@ -124,6 +124,8 @@ def steering_vector(
     measured on `prompts` if given and otherwise on the target and source texts.
     """
     check_choice("method", method, METHODS)
+    check_kind("dec", dec, Decomposition, "what decompose returns, which sets the layer")
+    check_kind("source", source, Sized, "texts, such as styles.source_texts")
     if method == "mean_of_differences" and len(target) != len(source):
         raise InputError("mean_of_differences needs as many target as source texts: use caa.")
     return read_style(model, dec.origin, target, source, prompts).vector(dec, method, alpha, seed)

@@ -63,7 +63,9 @@ def stand_in(tmp_path_factory):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         transformers.GPT2LMHeadModel(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(GPT2).save_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    tokenizer.chat_template = "User: {{ messages[0]['content'] }} Assistant:"
+    tokenizer.save_pretrained(folder)
     return folder
 
 

@@ -186,6 +186,7 @@ def _from_table(table: Table, symmetry: tuple[str, ...] = (), separator: str = "
     if any(wrong) and not any(answers):
         raise table.file.error("there is a wrong column but no answer column; add it.")
     prompts: dict[str, Prompt] = {}
+    numbers: dict[str, int] = {}
     for row, (text, label) in enumerate(zip(*columns, strict=True)):
         rest = {"answers": answers[row], "wrong": wrong[row], "condition": conditions[row]}
         try:
@@ -193,9 +194,15 @@ def _from_table(table: Table, symmetry: tuple[str, ...] = (), separator: str = "
         except InputError as error:
             raise table.error(row, str(error)) from None
         if (first := prompts.setdefault(prompt.text, prompt)) != prompt:
-            other = "other marks, answers or condition"
-            how = f"had {other}" if first.label == label else f"was labelled {quote(first.label)}"
-            raise table.error(row, f"this prompt {how} above; keep one.")
+            earlier = f"{quote(text)} is also the prompt of {table.unit} {numbers[prompt.text]}"
+            if first.label != label:
+                raise table.error(row, f"{earlier}, labelled {quote(first.label)}; keep one.")
+            raise table.error(
+                row,
+                f"{earlier}, with other marks, answers or condition; keep one row for each prompt, "
+                "and join its answers as in was|is.",
+            )
+        numbers.setdefault(prompt.text, table.rows[row][0])
     source = table.source(Counter({"repeating a prompt": len(table.rows) - len(prompts)}))
     return Task(table.file.name, tuple(prompts.values()), symmetry, separator, source)
 

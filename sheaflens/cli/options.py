@@ -149,6 +149,8 @@ def show(result: Result, folder: Path) -> None:
     from sheaflens.report.terminal import literal, summary
 
     console = Console()
+    if not console.is_terminal:  # a log has no edge, so no table need break its words
+        console.width = max(console.width, 120)
     console.print(summary(result))
     console.print(literal(f"Report: {folder / 'report.html'}", "bold"), soft_wrap=True)
 
@@ -158,7 +160,8 @@ def listed(text: str | None, kind: Callable[[str], T], flag: str) -> list[T] | N
     try:
         return None if text is None else [kind(part.strip()) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
+        takes = "all, or numbers" if flag == "--layers" else "numbers"
+        raise InputError(f"{flag} takes {takes} separated by commas, not {text!r}.") from None
 
 
 def layer_list(text: str | None) -> list[int] | Literal["all"] | None:

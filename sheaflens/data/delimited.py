@@ -39,9 +39,15 @@ def read_delimited(file: File, text: str, schema: Schema) -> Table:
     ]
     if schema.headerless and len(first) == 1:
         return Table(file, schema.layouts[0], _rows(file, lines, 0, *first[0]), "line")
-    # The first line with several cells is the best guess at the header, for the message.
-    rows = [cells for _, _, cells in splits]
-    raise schema.mismatch(file, max(rows, key=lambda cells: _width(cells) > 1, default=[]))
+    raise schema.mismatch(file, _likely_header(splits))
+
+
+def _likely_header(splits: list[tuple[int, str, list[str]]]) -> list[str]:
+    """For a message: the first line of the shape that most lines have."""
+    shapes = Counter((each, _width(cells)) for _, each, cells in splits if _width(cells) > 1)
+    usual = max(shapes, key=lambda shape: shapes[shape], default=None)
+    rows = (cells for _, each, cells in splits if usual in (None, (each, _width(cells))))
+    return next(rows, [])
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -132,7 +132,9 @@ def column_names(columns: Sequence[str], usage: str, most: int) -> list[str]:
     names = columns.split(",") if isinstance(columns, str) else list(columns)
     keys = set(map(key, names)) - {""}
     if not 2 <= len(names) <= most or len(keys) < len(names):
-        raise InputError(f"Cannot use the columns {names}; give different names as {usage}.")
+        raise InputError(
+            f"Cannot use the columns {names}; give different names, between commas, as {usage}."
+        )
     return [name.strip() for name in names]
 
 

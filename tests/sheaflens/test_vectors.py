@@ -128,3 +128,20 @@ def test_a_zero_vector_and_a_long_prompt_are_refused(tiny, dec):
         vector(tiny(), dec, target=FORMAL[::-1])
     with pytest.raises(ValueError, match=r"159 more are to follow.*at most 160"):
         sl.generate(tiny(), PROMPTS, max_new_tokens=159)
+
+
+def test_common_slips_name_their_fix(tiny, dec, tmp_path):
+    model, v = tiny(), vector(tiny(), dec)
+    slips = {
+        "source_texts": lambda: vector(model, dec, source=STYLES.source),
+        "what decompose returns": lambda: vector(model, None),
+        "what load_model returns": lambda: sl.steer(model.hf, v),
+        "load reads a file": lambda: sl.generate(model, PROMPTS, "v.gguf"),
+        "give plain text": lambda: sl.generate(model, [[{"role": "user"}]]),
+        "would be a folder": lambda: sl.save(v, tmp_path / "v.pt"),
+    }
+    for fix, slip in slips.items():
+        with pytest.raises(ValueError, match=fix):
+            slip()
+    with pytest.raises(KeyError, match=r"try influence\.h1\.effect"):
+        sl.Result("influence", {}, {}, {"influence.h1.effect": None}, {})["h1.effect"]

@@ -122,27 +122,40 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
             axes.locator_params(axis="x", integer=True)
         log_scale(panels[0], "y")
         panels[0].set_ylabel("target ÷ controls")
-        panels[0].legend()
+        canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
     findings, tables = [], []
     for target, families in controls.items():
         for family in (f for f in families if f != "random"):
-            ratios = zip(layers, along(f"{target}.{family}"), strict=True)
-            above = [str(layer) for layer, ratio in ratios if side_of(ratio, 1) > 0]
-            where = f"at layer{'s' * (len(above) > 1)} {', '.join(above)}" if above else "nowhere"
-            findings.append(f"Removing {TARGETS[target]} outdoes {CONTROLS[family]} {where}.")
-        header, columns = [f"layer, for {TARGETS[target]}"], [list(map(str, layers))]
-        for family in families:
-            header += [family.replace("_", " "), "energy", "overlap"]
-            ends = ("", ".energy_ratio", ".overlap")
-            columns += [list(map(shown, along(f"{target}.{family}{end}"))) for end in ends]
+            findings.append(_profile_finding(target, family, layers, along(f"{target}.{family}")))
+        ends = {"": "ratio", ".energy_ratio": "control's energy", ".overlap": "overlap"}
+        columns = {f: [along(f"{target}.{f}{end}") for end in ends] for f in families}
+        header = ["target vs control", "layer", *ends.values()]
         if target == "coordinates":
             header.append("variance ratio")
-            columns.append(list(map(shown, along("coordinates.variance_ratio"))))
-        tables.append(Table(header, list(zip(*columns, strict=True))))
+            columns[families[0]].append(along("coordinates.variance_ratio"))
+        rows = [
+            [_label(target, family), str(layer), *map(shown, figures)]
+            for family in families
+            for layer, *figures in zip(layers, *columns[family], strict=True)
+        ]
+        tables.append(Table(header, rows))
     method = _method(result) + " Intervals are not corrected for the number of layers."
     plot = Plot(draw, "Influence ratios by layer", 3.4, "influence-by-layer")
     return Section("Influence by layer", " ".join(findings), method, [plot], tables)
+
+
+def _profile_finding(
+    target: str, family: str, layers: Sequence[int], ratios: Sequence[Figure]
+) -> str:
+    def where(side: int) -> str:
+        found = [str(n) for n, r in zip(layers, ratios, strict=True) if side_of(r, 1) == side]
+        return f"layer{'s' * (len(found) > 1)} {', '.join(found)}" if found else "no layer"
+
+    return (
+        f"Against {CONTROLS[family]}, removing {TARGETS[target]} matters more at {where(1)}, and "
+        f"less at {where(-1)}."
+    )
 
 
 def _label(target: str, family: str) -> str:

@@ -148,3 +148,8 @@ def test_parquet_is_measured_unpacked(tmp_path, refusal, monkeypatch):
     pq.write_table(pa.table(dict.fromkeys("ab", ["x" * 100] * 1000)), path := tmp_path / "a")
     monkeypatch.setattr(files, "MAX_BYTES", 2 * path.stat().st_size)
     assert "over the limit" in refusal(read_pairs, path)
+
+
+def test_a_refusal_lists_the_header_and_not_the_title(write, refusal):
+    path = write("Sample, March 2026;;\nNr;Left;Right\n1;One, two.;Two, one.\n2;Yes.;Sure.\n")
+    assert "(found 'Nr', 'Left', 'Right')" in refusal(read_pairs, path)

@@ -148,7 +148,7 @@ def _patterns(result: Result) -> Section:
         for code in ("c10", "c13")
         if result.details["criteria"][code]["outcome"] == "fail"
     ]
-    text = "" if rows else "These outcomes form none of the published evidence patterns. "
+    text = "" if rows else "These outcomes together support no conclusion about the circuit. "
     text += "Geometry can back causal evidence for a circuit, but never replaces it."
     if failed:
         text += (
