@@ -9,9 +9,10 @@ from sheaflens.result import Figure, Result
 
 PROTOCOLS = {"paper": "paper protocol", "default": "default protocol"}
 RULE = (
-    "An answer is yes if the first figure's whole 95% interval lies on the asked side of the "
-    "second's, no if it lies wholly on the other side, and otherwise unclear. That is cautious for "
-    "figures measured on the same texts, and is not corrected for the number of questions."
+    "An answer is yes if the first figure's whole 95% interval, given below, lies on the asked "
+    "side of the second's (for a ratio, of 1), no if it lies wholly on the other side, and "
+    "otherwise unclear. That is cautious for figures measured on the same texts, and is not "
+    "corrected for the number of questions."
 )
 
 Cell = Figure | str | None  # None was not run, or not published
@@ -112,10 +113,9 @@ class Columns:
 
     def _finding(self, question: Question) -> str:
         paper, default = (self.answer(question, protocol) for protocol in PROTOCOLS)
-        under = f"the paper protocol, and {default} under the default"
-        return (
-            f"{question.text} {paper.capitalize()} under {'both' if paper == default else under}."
-        )
+        differing = f"the paper protocol, and {default} under the default"
+        under = "both protocols" if paper == default else differing
+        return f"{question.text} {paper.capitalize()} under {under}."
 
     def _table(self, heading: str, rows: Sequence[Row]) -> Table:
         rows = [row for row in rows if self.cited(row) or self.measured(row, "paper")]

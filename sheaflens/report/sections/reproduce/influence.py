@@ -72,7 +72,7 @@ def table_1(columns: Columns) -> Exhibit:
                 1,
             ),
             Question(
-                "Do the top coordinates matter more than the next?",
+                "Does the released code's other test find an effect?",
                 coordinates[0],
                 1,
             ),

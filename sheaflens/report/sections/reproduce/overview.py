@@ -76,8 +76,7 @@ def opening(
         finding += f" These parts have not been run: {', '.join(missing)}."
     rows = [
         [
-            re.split("[,:]", exhibit.title)[0],
-            question.text,
+            f"{question.text} ({re.split('[,:]', exhibit.title)[0]})",
             _evidence(columns, question, None),
             *(
                 f"{columns.answer(question, p)}: {_evidence(columns, question, p)}"
@@ -87,16 +86,17 @@ def opening(
         for exhibit in exhibits
         for question in exhibit.questions
     ]
-    table = Table(["", "question", columns.published, *PROTOCOLS.values()], rows)
+    table = Table(["question", columns.published, *PROTOCOLS.values()], rows)
     method = f"{RULE} Below, “overlaps” means that our interval meets the published one or value."
     yield Section("Overview", finding, method, tables=[table])
 
 
 def _evidence(columns: Columns, question: Question, protocol: str | None) -> str:
-    row, rival = question.row, question.rival
-    if not isinstance(rival, Row) or (protocol is None and not columns.cited(rival)):
-        return columns.text(row, protocol)
-    return " vs ".join(columns.text(side, protocol, interval=False) for side in (row, rival))
+    """Values alone: their intervals are in the sections."""
+    rows, rival = [question.row], question.rival
+    if isinstance(rival, Row) and (protocol or columns.cited(rival)):
+        rows.append(rival)
+    return " vs ".join(columns.text(row, protocol, interval=False) for row in rows)
 
 
 def figure_1() -> Exhibit:
@@ -125,7 +125,7 @@ def closing(columns: Columns) -> Iterator[Section]:
     yield Section(
         "Sample sizes",
         f"The paper does not say which rows it used. This run takes the first ones, {order}, and "
-        "tests only on texts and facts that it did not fit on.",
+        "ablates, retrieves and steers only on texts that it did not fit on.",
         "The default protocol also puts one BOS token first, ablates toward the mean rather than "
         "zero, centres vectors before retrieval, fits on every pair within a fact, and scales "
         "steering by the median token norm rather than the mean pooled norm.",
