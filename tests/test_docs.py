@@ -1,13 +1,14 @@
 """Run the examples of the README and the manual, and follow their links.
 
 Commands run as written, with smaller samples, in a folder where the names of the small models lead
-to one random model of GPT-2's depth. Commands for larger models are only parsed.
+to one random model of GPT-2's depth. Those for larger models are only parsed.
 """
 
 import csv
 import doctest
 import re
 import shlex
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,6 @@ import torch
 import transformers
 import typer
 from helpers import run_cli
-from huggingface_hub import try_to_load_from_cache
 
 import sheaflens as sl
 from sheaflens import cli
@@ -24,7 +24,8 @@ from sheaflens.data import files
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GPT2 = "openai-community/gpt2"
-MODELS = (GPT2, "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "MODEL")
+DISTILLED, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = (GPT2, DISTILLED, SMOL, "MODEL")
 SMALLER = {
     "analyze": "--texts 4 --controls 2",
     "influence": "--texts 4 --controls 2",
@@ -89,18 +90,24 @@ def newcomer(page, stand_in, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_download", download)
 
 
+@pytest.mark.examples
 @pytest.mark.weights
 @having(commands)
-def test_commands_run(page, gpt2, newcomer):
+def test_commands_run(page, newcomer, tmp_path):
     group = typer.main.get_command(cli.app)
+    (tmp_path / "hub").mkdir()
     for name, *options in commands(page):
         given = group.commands[name].make_context(name, list(options)).params
-        if given.get("circuit") == "ioi":  # published for GPT-2 itself
-            options = [Path(try_to_load_from_cache(GPT2, "config.json")).parent, *options]
-        if given.get("model") in (None, *MODELS) and not given.get("data"):
+        if given.get("model") not in (None, *MODELS) or given.get("data"):
+            continue
+        # A published circuit needs trained weights, so there the names must lead to the hub.
+        trained = given.get("circuit") in ("ioi", "induction")
+        options = [DISTILLED if word == SMOL and trained else word for word in options]
+        with chdir("hub" if trained else "."):
             assert run_cli(name, *options, *SMALLER.get(name, "").split()) == 0, options
 
 
+@pytest.mark.examples
 @pytest.mark.weights
 @having(lambda page: blocks(page, "python"))
 def test_python_examples_run(page, newcomer):

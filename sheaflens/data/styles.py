@@ -28,7 +28,10 @@ class Styles:
 def read_styles(source: Location = None, *, columns: Sequence[str] | None = None) -> Styles:
     """Read a file, or with None the built-in sample. `columns` is (target, source)."""
     layouts = _LAYOUTS if columns is None else [column_names(columns, _USAGE, most=2)]
-    fix = f"name the columns target and source in a header, or choose them with {_USAGE} (columns= in Python)."
+    fix = (
+        f"name the columns target and source in a header, or choose them with {_USAGE} "
+        "(columns= in Python)."
+    )
     table, names = read_table(fetch(source, "styles.tsv", {}), Schema(layouts, fix))
     target, origin = (_column(table, name) for name in names)
     unused = len(table.rows) - max(len(target), len(origin))

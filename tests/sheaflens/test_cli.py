@@ -83,6 +83,11 @@ def test_the_facts_columns_can_be_named(tmp_path, command):
     assert "Cannot load the model" in run_cli(*given, "--fact-columns", "relation=kind,prompt=q")
 
 
+def test_save_is_bound_before_nnsight_can_hide_it():
+    code = "import sheaflens; print('save' in vars(sheaflens))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
+
+
 def test_help_loads_neither_framework():
     code = "import sys, sheaflens.cli; print({'torch', 'jax', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

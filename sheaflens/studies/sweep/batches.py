@@ -16,9 +16,9 @@ from core_jax.fit import Choice, fit_choices
 from sheaflens.fitting import check_rank
 from sheaflens.result import Figure
 from sheaflens.studies.findings import Figures, study_keys
+from sheaflens.studies.records import Outcome
 from sheaflens.studies.steps import discrimination, subspaces
 from sheaflens.studies.steps.pairs import PairVectors
-from sheaflens.studies.sweep.store import Outcome
 
 Sides = Float[np.ndarray, "layers 2 pairs d"]
 Outcomes = dict[tuple[int, Choice], Outcome]

@@ -13,12 +13,11 @@ import torch
 from jaxtyping import Float
 
 from frontend_torch import Model
-from frontend_torch.digest import digest
 from sheaflens.capture import capture
-from sheaflens.errors import InputError
 from sheaflens.fitting import sides
 from sheaflens.origin import Origin
 from sheaflens.settings import Split
+from sheaflens.studies.findings import model_identity
 from sheaflens.studies.sweep.arrays import read_activations
 from sheaflens.studies.sweep.cells import Source
 
@@ -52,20 +51,7 @@ def identity(source: Source, model: Model | None) -> dict[str, Any]:
     if model is None or source.pairs is None:
         with Path(str(source.file)).open("rb") as stream:
             return {"sha256": hashlib.file_digest(stream, "sha256").hexdigest()}
-    if (weights := digest(model)) is None:
-        raise InputError(
-            f"{model.name} has offloaded weights, so a sweep cannot tell when they change: "
-            "quantise it, or set a device_map that fits."
-        )
-    tokenizer = model.tokenizer
-    rules = getattr(tokenizer, "backend_tokenizer", None)
-    vocabulary = rules.to_str() if rules else sorted(tokenizer.get_vocab().items())
-    text = f"{tokenizer.bos_token_id} {vocabulary}"
-    return {
-        "weights": weights,
-        "tokenizer": hashlib.sha256(text.encode()).hexdigest(),
-        "sha256": source.pairs.source.sha256,
-    }
+    return model_identity(model) | {"sha256": source.pairs.source.sha256}
 
 
 def read(

@@ -16,13 +16,14 @@ from sheaflens.origin import Origin
 from sheaflens.result import Figure
 from sheaflens.settings import Settings, Split
 from sheaflens.studies.influence import influence
+from sheaflens.studies.records import Outcome
 from sheaflens.studies.retrieve import retrieve, usable
 from sheaflens.studies.steps.facts import FactRows
 from sheaflens.studies.sweep import readings
 from sheaflens.studies.sweep.batches import Batch, failure, success
 from sheaflens.studies.sweep.cells import Source
 from sheaflens.studies.sweep.config import SweepConfig
-from sheaflens.studies.sweep.store import Outcome, Store, cell_id
+from sheaflens.studies.sweep.store import Store, cell_id
 from sheaflens.studies.sweep.workers import Runner
 from sheaflens.version import VERSION
 

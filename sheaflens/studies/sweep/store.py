@@ -9,7 +9,6 @@ from typing import Any
 
 from sheaflens.outputs import check_free, write_files
 from sheaflens.studies.records import FORMAT_VERSION, Records
-from sheaflens.studies.records import Outcome as Outcome
 
 OUTPUTS = ("table.parquet", "table.csv", "plots", "report.html", "result.json")
 

@@ -15,8 +15,8 @@ from sheaflens.report.tidy import SWEEP_COLUMNS, as_csv, as_parquet
 from sheaflens.result import Figure, Result, plain
 from sheaflens.settings import Settings
 from sheaflens.studies.findings import versions
+from sheaflens.studies.records import Outcome
 from sheaflens.studies.sweep.config import SweepConfig
-from sheaflens.studies.sweep.store import Outcome
 
 Row = dict[str, Any]
 
