@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import time
 import warnings
 from collections.abc import Iterator
@@ -106,14 +107,16 @@ def keep_compiled_code() -> None:
     """Have JAX, not yet imported, keep what it compiles. For a process that is ours alone."""
     with suppress(OSError):
         trim_compiled_code(COMPILED_BYTES)
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_home() / "compiled"))
+    # A cluster shares one home among processors that cannot run one another's code.
+    folder = cache_home() / "compiled" / (platform.node() or "host")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # JAX compiles afresh when it cannot read or write an entry, so that is no cause for alarm.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def trim_compiled_code(room: float) -> None:
-    _keep_newest(cache_home() / "compiled", "*-cache", room)
+    _keep_newest(cache_home() / "compiled", "*/*-cache", room)
 
 
 def _entries(folder: str | os.PathLike[str], pattern: str) -> Iterator[tuple[Path, os.stat_result]]:

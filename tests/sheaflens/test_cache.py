@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -90,3 +92,18 @@ def test_users_of_one_cache_never_see_part_of_an_entry(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(use, range(4)))
+
+
+def test_compiled_code_is_kept_for_the_next_process_and_cleared(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHEAFLENS_CACHE", str(tmp_path))
+    code = """
+from sheaflens.cache import keep_compiled_code
+keep_compiled_code()
+import jax
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+jax.jit(lambda x: x + 1)(1.0)
+"""
+    runs = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
+    assert ["cache_hits" in events for events in runs] == [False, True]
+    assert run_cli("cache", "--clear") == 0
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]

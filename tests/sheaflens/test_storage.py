@@ -187,11 +187,15 @@ def test_llama_cpp_steers_as_our_hook_does(tokenizer, tmp_path, layer):
     command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
 
     def theirs(*extra):
-        done = subprocess.run(
-            [*command, *extra], capture_output=True, text=True, stdin=subprocess.DEVNULL
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        # On a busy machine llama.cpp exits before its log is written out. Its timings come last.
+        for _ in range(100):
+            done = subprocess.run(
+                [*command, *extra], capture_output=True, text=True, stdin=subprocess.DEVNULL
+            )
+            assert done.returncode == 0, done.stderr
+            if "total time" in done.stderr:
+                return done.stdout.strip()
+        pytest.fail("llama.cpp never finished its output")
 
     plain, steered = (
         sl.generate(model, [prompt], v, 12, protocol="paper")[0] for v in (None, vector)
