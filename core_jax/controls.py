@@ -86,7 +86,7 @@ def draw_controls(
     """
     if family not in FAMILIES:
         raise ValueError(f"Unknown control {family!r}: use {', '.join(FAMILIES)}.")
-    with lapack_threads(target.shape[1]):
+    with lapack_threads(target.shape[1]):  # it must outlast the kernel, hence the wait
         return jax.block_until_ready(_draw(family, target, spectrum, key, count))
 
 
@@ -102,7 +102,7 @@ def _draw(
         write = (found.rows @ spectrum.vectors.T).mT
         return Controls(write, write, found.ratio, overlap(write, target))
     write = random_subspaces(key, count, *target.shape)
-    if family == "norm_matched":
+    if family == "norm_matched":  # it reads the target, so its energy is exactly the target's
         read = jnp.broadcast_to(target, write.shape)
         return Controls(read, write, jnp.ones(count, energy.dtype), overlap(write, target))
     return _ablations(write, target, spectrum)
@@ -155,8 +155,8 @@ def _match_energy(
 ) -> _Search:
     """Solve for β, in the basis where S^β is diagonal: a Gaussian is the same in any basis.
 
-    Each trial costs a QR. Newton's steps need about three; one that leaves the bracket, or comes
-    after they should have ended, gives way to bisection.
+    Each trial costs a QR. From a near start Newton's steps need one or two; a step that leaves
+    the bracket, or comes after they should have ended, gives way to bisection.
     """
     m, logs = gaussian.shape[1], jnp.log(values)
 
