@@ -9,7 +9,7 @@ import torch
 from sklearn.decomposition import PCA
 
 from bench.harness import BY_HAND
-from core_jax.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
+from core_jax.sheaf.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
 
 
 class Fit(NamedTuple):

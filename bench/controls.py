@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import core_jax
 from bench import closed_forms, harness
-from core_jax.controls import BETA_RANGE, MATCH_TOLERANCE, MOST_STEPS
+from core_jax.subspaces.controls import BETA_RANGE, MATCH_TOLERANCE, MOST_STEPS
 
 LOOPED = 100  # controls that a peer really draws
 

@@ -13,7 +13,7 @@ from core_jax import gromov_hausdorff
 from core_jax.lens.angles import permuted_angles, principal_angles
 from core_jax.lens.transport import split_distances
 from frontend_torch import load_model
-from frontend_torch.sites import record_sites
+from frontend_torch.lens.writes import record_sites
 from frontend_torch.spans import continuation
 from sheaflens.circuits import generate_task, read_circuit
 from sheaflens.studies.lens.binding import bind

@@ -8,8 +8,8 @@ import numpy as np
 
 import core_jax
 from bench import closed_forms, harness
-from core_jax.restrictions import CLOSED_FORMS
-from core_jax.stability import REFIT_SHARE
+from core_jax.sheaf.restrictions import CLOSED_FORMS
+from core_jax.sheaf.stability import REFIT_SHARE
 
 LOOPED = 10  # refits that a peer really runs
 

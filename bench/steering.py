@@ -9,9 +9,9 @@ import frontend_torch as ft
 import sheaflens as sl
 from bench import harness, libraries, models
 from frontend_torch.tokens import pad
-from sheaflens.comparison import METHODS
-from sheaflens.generation import continuations
-from sheaflens.vectors import read_style
+from sheaflens.objects.comparison import METHODS
+from sheaflens.objects.vectors import read_style
+from sheaflens.running.generation import continuations
 
 # The paper's protocol steers every token, which is what the peers do.
 PROTOCOL = "paper"

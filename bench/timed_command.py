@@ -11,14 +11,15 @@ from functools import wraps
 from importlib import import_module
 
 import sheaflens
-from sheaflens import cache, cli
+from sheaflens import cli
+from sheaflens.running import cache
 
 LIBRARIES = (
     "accelerate.big_modeling",
     "gudhi.sklearn.rips_persistence",
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",
-    "core_jax.learned",
+    "core_jax.sheaf.learned",
     "orbax.checkpoint",
     "pyarrow.parquet",
     "transformers.models.gpt2.modeling_gpt2",

@@ -1,22 +1,32 @@
 """All the mathematics: arrays in, arrays out, jitted and batched."""
 
-from core_jax.bootstraps import (
+from core_jax.lens.gromov import gromov_hausdorff
+from core_jax.lens.transport import wasserstein
+from core_jax.sheaf.decomposition import Decomposition
+from core_jax.sheaf.discrimination import discriminate, mismatched_energy
+from core_jax.sheaf.fit import fit_groups, fit_sheaf
+from core_jax.sheaf.stability import disjoint_fits, refit_eigenvalues, spectrum_intervals
+from core_jax.sheaf.streaming import SheafFitter
+from core_jax.stats.bootstraps import (
     bootstrap,
     bootstrap_crossed,
     bootstrap_mean,
     bootstrap_ratio,
     bootstrap_unpaired_ratio,
 )
-from core_jax.comparisons import auc, cohens_d, cohens_h, holm, mann_whitney, mcnemar, proportion
-from core_jax.controls import Controls, draw_controls, random_subspaces, token_spectrum
-from core_jax.decomposition import Decomposition
-from core_jax.discrimination import discriminate, mismatched_energy
-from core_jax.fit import fit_groups, fit_sheaf
-from core_jax.intervals import Interval
-from core_jax.lens.gromov import gromov_hausdorff
-from core_jax.lens.transport import wasserstein
-from core_jax.stability import disjoint_fits, overlap, refit_eigenvalues, spectrum_intervals
-from core_jax.streaming import SheafFitter
+from core_jax.stats.comparisons import (
+    auc,
+    cohens_d,
+    cohens_h,
+    holm,
+    mann_whitney,
+    mcnemar,
+    proportion,
+)
+from core_jax.stats.intervals import Interval
+from core_jax.stats.ranks import corrected_p, rank_p
+from core_jax.subspaces.bases import overlap
+from core_jax.subspaces.controls import Controls, draw_controls, random_subspaces, token_spectrum
 
 __all__ = [
     "Controls",
@@ -31,6 +41,7 @@ __all__ = [
     "bootstrap_unpaired_ratio",
     "cohens_d",
     "cohens_h",
+    "corrected_p",
     "discriminate",
     "disjoint_fits",
     "draw_controls",
@@ -44,6 +55,7 @@ __all__ = [
     "overlap",
     "proportion",
     "random_subspaces",
+    "rank_p",
     "refit_eigenvalues",
     "spectrum_intervals",
     "token_spectrum",

@@ -1,166 +1,102 @@
-"""What every head and MLP writes at chosen tokens, and the output's gradients there."""
+"""The one address of a place in a model. Token positions are given apart from it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import torch
-from jaxtyping import Float, Int
-from torch import Tensor, nn
+import operator
+import re
+from dataclasses import dataclass
+from typing import Literal, cast, get_args
 
-from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import at_layer, cache_inputs, inference, replaced, run, stop
-from frontend_torch.model import Model
-from frontend_torch.probes import fisher_probes
-from frontend_torch.progress import progress
-from frontend_torch.replay import reading
-from frontend_torch.tokens import Tokens, pad, quote, sorted_batches
-from frontend_torch.weights import affine, output_maps, output_weights
+Kind = Literal["residual", "heads", "head", "head_write", "attention", "neurons", "mlp"]
 
-# A pass that keeps its graph holds every layer's activations, so it takes fewer tokens.
-GRAPH_COST = 3
+_NAME = re.compile(r"([a-z_]+)[. ]?(\d{1,5})(?:\.(\d{1,5}))?")
 
 
-class Slot(NamedTuple):
-    """A layer's attention or MLP, at one token of each prompt."""
+@dataclass(frozen=True)
+class Site:
+    """A place in a model. Make one with a constructor, such as `Site.residual(8)`.
 
-    layer: int
-    columns: Sequence[int]
-
-
-class Recording(NamedTuple):
-    """All in float32. Head h of slot s writes z[:, s, h] @ w_o[s, h]; the bias is no head's.
-
-    A norm after attention is folded in: its gain into `w_o`, and the token's own scale into `z`.
-    `gradients` are for a vector added to the stream at each attention slot and then each MLP. For
-    one prompt, GᵀG estimates the Fisher matrix of its next token: see `fisher_probes`.
+    `block` counts from zero, and is the first block that must run to read or edit the site. So the
+    stream after 8 blocks, which is layer 8, has `block` 8. `index` is a head's number.
     """
 
-    z: Float[Tensor, "prompts slots heads head_dim"]
-    w_o: Float[Tensor, "slots heads head_dim width"]
-    mlps: Float[Tensor, "prompts mlps width"]
-    gradients: Float[Tensor, "prompts probes slots_and_mlps width"]
-    log_probs: Float[Tensor, "prompts watched"]
-    top: Int[Tensor, " prompts"]
+    kind: Kind
+    block: int
+    index: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise ValueError(f"Unknown site {self.kind!r}: use {', '.join(get_args(Kind))}.")
+        if (self.index is None) == (self.kind in ("head", "head_write")):
+            raise ValueError("Only a head has two numbers: write head.9.6, or mlp.8.")
+        for name in ("block", "index")[: 1 if self.index is None else 2]:
+            value = getattr(self, name)
+            if not hasattr(value, "__index__") or value < 0:
+                raise ValueError(f"A site's numbers are whole and count from 0, unlike {value!r}.")
+            object.__setattr__(self, name, operator.index(value))
 
-def record_sites(
-    model: Model,
-    tokens: Sequence[Tokens],
-    attention: Sequence[Slot],
-    mlps: Sequence[Slot],
-    *,
-    probes: int = 0,
-    watched: Sequence[int] = (),
-    seed: int = 0,
-) -> Recording:
-    """One forward pass and `probes` backward passes a batch, however many heads are then chosen."""
-    trace(model)
-    blocks = [parts(model, slot.layer) for slot in attention]
-    maps = output_maps(model, [slot.layer for slot in attention])
-    modules = [block.writer for block in blocks] + [parts(model, slot.layer).mlp for slot in mlps]
-    columns = torch.tensor([slot.columns for slot in (*attention, *mlps)], device=model.device).T
-    n, shape = len(tokens), head_shape(model)
-    empty = partial(torch.empty, dtype=torch.float32, device=model.device)
-    found = Recording(
-        empty(n, len(attention), *shape),
-        output_weights(model, maps),
-        empty(n, len(mlps), model.width),
-        empty(n, probes, len(modules), model.width),
-        empty(n, len(watched)),
-        empty(n, dtype=torch.long),
-    )
-    budget = model.token_budget // (GRAPH_COST if probes else 1)
-    batches = sorted_batches(list(map(len, tokens)), budget)
-    with _differentiable(model) if probes else inference(model):
-        for batch in progress(batches, "Reading the circuit"):
-            push = empty(len(batch), len(modules), model.width).zero_().requires_grad_(probes > 0)
-            rows, outputs = [tokens[i] for i in batch], [block.output for block in blocks]
-            logits, heads, writes = _forward(model, rows, outputs, modules, columns[batch], push)
-            for slot, (z, linear) in enumerate(zip(heads, maps, strict=True)):
-                found.z[batch, slot] = (z * linear.scales(z, writes[slot])).unflatten(1, shape)
-            for slot, write in enumerate(writes[len(attention) :]):
-                found.mlps[batch, slot] = write
-            log_probs = logits.detach().to(found.log_probs).log_softmax(1)
-            found.log_probs[batch], found.top[batch] = log_probs[:, watched], log_probs.argmax(1)
-            if probes:
-                seeds = [(seed, i) for i in batch]
-                for k, probe in enumerate(fisher_probes(logits, probes, seeds)):
-                    more = k + 1 < probes
-                    (gradient,) = torch.autograd.grad(logits, push, probe, retain_graph=more)
-                    found.gradients[batch, k] = gradient
-    _check_finite(model, tokens, found)
-    return found
+    @classmethod
+    def residual(cls, layer: int) -> Site:
+        """The residual stream after `layer` blocks. Layer 0 is the embedding."""
+        return cls("residual", layer)
 
+    @classmethod
+    def head(cls, block: int, index: int) -> Site:
+        """One head's output before the block's output projection, as wide as a head."""
+        return cls("head", block, index)
 
-def _forward(
-    model: Model,
-    rows: Sequence[Tokens],
-    outputs: Sequence[nn.Module],
-    writers: Sequence[nn.Module],
-    columns: Int[Tensor, "rows slots"],
-    push: Float[Tensor, "rows slots width"],
-) -> tuple[Float[Tensor, "rows vocab"], list[Tensor], list[Tensor]]:
-    """The last logits with `push` added to the writes, what `outputs` took, and those writes."""
-    from transformers import DynamicCache
+    @classmethod
+    def head_write(cls, block: int, index: int) -> Site:
+        """One head's output after that projection, as wide as the stream."""
+        return cls("head_write", block, index)
 
-    ids, _ = pad(rows, model.device)
-    # No gradient is needed before the first site, so those tokens go through once, with no graph.
-    start, inputs = int(columns.min()) if push.requires_grad else 0, {}
-    if start:
-        inputs = cache_inputs(model, DynamicCache(config=model.hf.config))
-        with at_layer(model, model.n_layers, stop):
-            run(model, ids[:, :start], **inputs)
-    heads, writes, time = {}, {}, ids.shape[1] - start
-    # Tokens are counted through the whole batch, which is how some MLPs see them.
-    places = torch.arange(len(rows), device=model.device)[:, None] * time + columns - start
+    @classmethod
+    def heads(cls, block: int) -> Site:
+        """The outputs of all the block's heads, side by side."""
+        return cls("heads", block)
 
-    def pick(slot: int, values: Tensor) -> Float[Tensor, "rows features"]:
-        picked = values.detach().flatten(0, -2)[places[:, slot].to(values.device)]
-        return picked.to(model.device, torch.float32)
+    @classmethod
+    def attention(cls, block: int) -> Site:
+        """What the block's attention adds to the stream."""
+        return cls("attention", block)
 
-    def read(slot: int, module: nn.Module, args: Any) -> None:
-        heads[slot] = pick(slot, args[0])
+    @classmethod
+    def neurons(cls, block: int) -> Site:
+        """The MLP's hidden units, after the activation function and any gate."""
+        return cls("neurons", block)
 
-    def add(slot: int, module: nn.Module, args: Any, output: Tensor) -> Tensor:
-        writes[slot], where = pick(slot, output), places[:, slot].to(output.device)
-        return output.flatten(0, -2).index_add(0, where, push[:, slot].to(output)).view_as(output)
+    @classmethod
+    def mlp(cls, block: int) -> Site:
+        """What the block's MLP adds to the stream."""
+        return cls("mlp", block)
 
-    ends = torch.tensor([[len(row) - 1 - start] for row in rows])
-    with ExitStack() as stack:
-        for slot, module in enumerate(outputs):
-            stack.enter_context(module.register_forward_pre_hook(partial(read, slot)))
-        for slot, module in enumerate(writers):
-            stack.enter_context(module.register_forward_hook(partial(add, slot)))
-        stack.enter_context(reading(model, ends, model.n_layers))
-        logits = run(model, ids[:, start:], **inputs)[:, 0].float()
-    return logits, [heads[i] for i in sorted(heads)], [writes[i] for i in sorted(writes)]
+    @classmethod
+    def parse(cls, name: str) -> Site:
+        """The site that `str` spells, such as "residual.8" or "head.9.6"."""
+        if not (match := _NAME.fullmatch(name.strip().lower())):
+            raise ValueError(f"Unknown site {name!r}: write one like residual.8 or head.9.6.")
+        return cls(cast(Kind, match[1]), int(match[2]), int(match[3]) if match[3] else None)
 
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.block}" + ("" if self.index is None else f".{self.index}")
 
-@contextmanager
-def _differentiable(model: Model) -> Iterator[None]:
-    """As `inference`, with gradients for activations but none for weights."""
-    with ExitStack() as stack:
-        stack.enter_context(inference(model))
-        for parameter in model.hf.parameters():
-            if parameter.requires_grad:
-                stack.callback(parameter.requires_grad_, True)
-                parameter.requires_grad_(False)
-        for module in model.hf.modules():
-            # On such CPUs bitsandbytes repacks 4-bit weights for a kernel that has no backward.
-            if getattr(module, "support_avx512bf16_for_cpu", False) and model.device.type == "cpu":
-                weight, bias = (
-                    t.to(model.hf.dtype) for t in affine(model, module, module.in_features)
-                )
-                dense = partial(nn.functional.linear, weight=weight.T, bias=bias)
-                stack.enter_context(replaced(module, "forward", dense))
-        stack.enter_context(torch.enable_grad())
-        yield
+    def __repr__(self) -> str:
+        return f"Site.{self.kind}({self.block}{'' if self.index is None else f', {self.index}'})"
 
+    @property
+    def words(self) -> str:
+        """The site as a part of a sentence."""
+        return {
+            "residual": f"layer {self.block}",
+            "heads": f"the heads of block {self.block}",
+            "head": f"head {self.block}.{self.index}",
+            "head_write": f"the write of head {self.block}.{self.index}",
+            "attention": f"the attention of block {self.block}",
+            "neurons": f"the neurons of block {self.block}",
+            "mlp": f"the MLP of block {self.block}",
+        }[self.kind]
 
-def _check_finite(model: Model, tokens: Sequence[Tokens], found: Recording) -> None:
-    for values in (found.z, found.mlps, found.gradients, found.log_probs):
-        if (bad := ~values.flatten(1).isfinite().all(1)).any():
-            text = quote(model.tokenizer.decode(tokens[int(bad.int().argmax())]))
-            raise ValueError(f"The model gives inf or NaN on {text}: use bfloat16 or float32.")
+    @property
+    def stage(self) -> tuple[int, int]:
+        """Sorts sites in the order in which a pass reaches them."""
+        return self.block, get_args(Kind).index(self.kind)

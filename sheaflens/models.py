@@ -1,5 +1,5 @@
 """The front end's public names."""
 
-from frontend_torch import Decoding, Model, load_model
+from frontend_torch import Decoding, Model, Site, load_model
 
-__all__ = ["Decoding", "Model", "load_model"]
+__all__ = ["Decoding", "Model", "Site", "load_model"]

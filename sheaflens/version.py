@@ -1,2 +1,2 @@
 # Cached activations and sweep cells are keyed by this: raise it whenever a figure would change.
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -15,7 +15,8 @@ from jax.extend.core.primitives import dot_general_p
 from tokenizers import processors
 
 from bench.models import sample_tokenizer
-from frontend_torch import Model, loading
+from frontend_torch import Model
+from frontend_torch.loading import load as loading
 from sheaflens import cli
 
 VOCAB = 600

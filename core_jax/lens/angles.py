@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from core_jax.intervals import Interval
 from core_jax.lens.nulls import around, halves
 from core_jax.numerics import as_float, eigh_descending, kernel, over_leading_axes, solve_each, unit
-from core_jax.resampling import block_size, permutations
+from core_jax.stats.intervals import Interval
+from core_jax.stats.resampling import block_size, permutations
 
 Points = Float[Array, "n d"]
 Members = Float[Array, "n classes"]  # one-hot, or weighted

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from core_jax.bootstraps import bootstrap
-from core_jax.intervals import Interval
 from core_jax.lens.nulls import halves
 from core_jax.numerics import as_float, kernel
-from core_jax.resampling import permutations
+from core_jax.stats.bootstraps import bootstrap
+from core_jax.stats.intervals import Interval
+from core_jax.stats.resampling import permutations
 
 Images = Float[Array, "pairs held_out rank"]
 

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from core_jax.bootstraps import bootstrap_ratio
-from core_jax.intervals import Interval
 from core_jax.lens.angles import leading_axes
 from core_jax.lens.nulls import halves
 from core_jax.lens.writes import Writes
 from core_jax.numerics import kernel, solve_each, unit
-from core_jax.resampling import permutations
+from core_jax.stats.bootstraps import bootstrap_ratio
+from core_jax.stats.intervals import Interval
+from core_jax.stats.resampling import permutations
 
 Factors = Float[Array, "n probes d"]
 Targets = Float[Array, "n targets"]

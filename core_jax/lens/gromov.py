@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from core_jax.lens.transport import distances
 from core_jax.lens.writes import Writes
 from core_jax.numerics import as_float, kernel
-from core_jax.resampling import permutations
+from core_jax.stats.resampling import permutations
 
 Metric = Float[Array, "n n"]
 Map = Int[Array, " points"]

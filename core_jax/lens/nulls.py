@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
-from core_jax.intervals import Interval
-from core_jax.resampling import permutations
+from core_jax.stats.intervals import Interval
+from core_jax.stats.resampling import permutations
 
 Z_95 = 1.959964
 TIE = 1e-5  # one circuit, with its heads in another order, differs by rounding

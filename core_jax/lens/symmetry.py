@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from core_jax.intervals import Interval
 from core_jax.lens.nulls import around
 from core_jax.numerics import kernel
+from core_jax.stats.intervals import Interval
 
 Maps = Float[Array, "*heads tokens tokens"]
 

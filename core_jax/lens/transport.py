@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from core_jax.intervals import Interval
 from core_jax.lens.nulls import middle
 from core_jax.lens.writes import Writes
 from core_jax.numerics import kernel
-from core_jax.resampling import permutations
+from core_jax.stats.intervals import Interval
+from core_jax.stats.resampling import permutations
 
 T = TypeVar("T")
 Costs = Float[np.ndarray, "n m"]

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from core_jax.axes import principal_axes
-from core_jax.moments import pair_moments
 from core_jax.numerics import kernel, noise_floor
+from core_jax.sheaf.axes import principal_axes
+from core_jax.sheaf.moments import pair_moments
 from core_jax.topology.algebra import null_space
 from core_jax.topology.complexes import simplicial_complex
 from core_jax.topology.sheaves import constant_sheaf

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from core_jax.axes import principal_axes
-from core_jax.intervals import Interval
 from core_jax.numerics import in_enough_precision, kernel, noise_floor, spread
+from core_jax.sheaf.axes import principal_axes
+from core_jax.stats.intervals import Interval
 
 TAIL = 40  # one draw in this many lies beyond each end of a 95% interval
 FEWEST_DRAWS = TAIL - 1

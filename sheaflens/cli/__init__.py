@@ -4,11 +4,12 @@ import io
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from sheaflens.cache import ActivationCache, keep_compiled_code
 from sheaflens.cli.options import with_groups
+from sheaflens.running.cache import ActivationCache, keep_compiled_code
 
 app = typer.Typer(
     help="Find a language model's content (H⁰) and phrasing (H¹) subspaces, and test them.",
@@ -16,8 +17,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in "analyze influence retrieve steer lens topology sweep reproduce doctor cache".split():  # noqa: SIM905
-    app.command()(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
+COMMANDS = (
+    "analyze influence audit locate retrieve steer lens topology sweep reproduce doctor cache"
+)
+for name in COMMANDS.split():
+    if find_spec(f"{__name__}.{name}"):
+        app.command()(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
 
 
 def tune_process() -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from sheaflens.cache import ActivationCache, trim_compiled_code
+from sheaflens.running.cache import ActivationCache, trim_compiled_code
 
 
 def cache(

@@ -20,7 +20,7 @@ from sheaflens.settings import Settings
 if TYPE_CHECKING:
     from frontend_torch import Model
     from sheaflens.data import Pairs, Styles
-    from sheaflens.result import Result
+    from sheaflens.results.result import Result
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class ModelOptions:
         self, layer: int | None = None, layers: list[int] | Literal["all"] | None = None
     ) -> Model:
         """Load the model, after checking --layer and --layers against its config."""
-        from frontend_torch.loading import check_layers, load_model
+        from frontend_torch.loading.load import check_layers, load_model
 
         asked = [] if layer is None else [layer]
         if isinstance(layers, list):

@@ -16,9 +16,9 @@ from sheaflens.cli.options import (
     listed,
     option,
 )
-from sheaflens.comparison import METHODS, Comparison
 from sheaflens.data import Styles, read_prompts
 from sheaflens.errors import InputError
+from sheaflens.objects.comparison import METHODS, Comparison
 from sheaflens.settings import MAPS
 
 
@@ -83,9 +83,9 @@ def steer(
     read, known = pairs.read(settings), read_prompts(facts, columns=fact_columns)
     styles: Styles | Literal["completions"] = "completions" if completions else style.read()
     from frontend_torch import Decoding
-    from sheaflens.storage import load
+    from sheaflens.objects.vectors import SteeringVector
+    from sheaflens.storage.items import load
     from sheaflens.studies.steer import quick_look, steering_study
-    from sheaflens.vectors import SteeringVector
 
     plan = (settings, comparison, Decoding(**vars(decode), seed=settings.seed))
     imported = None if vector is None else load(vector, layer=settings.layer)

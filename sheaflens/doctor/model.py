@@ -11,13 +11,14 @@ import torch
 import frontend_torch as ft
 from core_jax import overlap
 from frontend_torch.anatomy import parts
-from frontend_torch.loading import check_layers, float_memory, load_model, replay_fault
+from frontend_torch.lens.weights import token_paths
+from frontend_torch.lens.writes import Slot, record_sites
+from frontend_torch.loading.load import check_layers, float_memory, load_model, replay_fault
 from frontend_torch.sinks import measure_sinks
-from frontend_torch.sites import Slot, record_sites
-from frontend_torch.weights import token_paths
 from sheaflens.doctor.check import Check, cause, guarded
-from sheaflens.fitting import Decomposition, decompose
+from sheaflens.objects.decomposition import Decomposition
 from sheaflens.report.section import number
+from sheaflens.running.fitting import decompose
 from sheaflens.settings import Settings
 
 Pairs = Sequence[Sequence[str]]
@@ -99,7 +100,7 @@ def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callabl
             raise ValueError(fault)
 
     def steering() -> None:
-        site = ft.Site(model.layer(None))
+        site = ft.Reach(model.layer(None))
         ft.generate(model, tokens, ft.Edits.nothing(model.width), site, ft.Decoding(2))
 
     def lens() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sheaflens.result import Figure
+from sheaflens.results.figure import Figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import jinja2
 from sheaflens.report.plots import plot_files
 from sheaflens.report.section import Section, shown
 from sheaflens.report.sections import headline, sections
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sheaflens.report", "."),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sheaflens.result import Figure
+from sheaflens.results.figure import Figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from sheaflens.report.section import Table
 from sheaflens.report.sections import headline, sections
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

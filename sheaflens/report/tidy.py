@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 FIGURE_COLUMNS = {"figure": "string", **dict.fromkeys(("value", "low", "high", "null"), "float64")}
 SWEEP_COLUMNS = {

@@ -5,16 +5,17 @@ from dataclasses import asdict
 
 from frontend_torch import Decoding, Model, tokenize
 from sheaflens.data import Styles, read_styles
-from sheaflens.generation import continuations, encode_prompts
+from sheaflens.measures import influence as ablations
+from sheaflens.measures.discrimination import measure_discrimination
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.nulls import study_keys
+from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.measures.stability import measure_spectrum, measure_stability
+from sheaflens.objects.vectors import read_style
 from sheaflens.protocols import get_protocol
-from sheaflens.result import Result
+from sheaflens.results.result import Result
+from sheaflens.running.generation import continuations, encode_prompts
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings, study_keys
-from sheaflens.studies.steps import ablations
-from sheaflens.studies.steps.discrimination import measure_discrimination
-from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
-from sheaflens.studies.steps.subspaces import measure_spectrum, measure_stability
-from sheaflens.vectors import read_style
 
 PROMPTS = (
     "The meeting has been moved because",

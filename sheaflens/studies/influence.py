@@ -5,15 +5,16 @@ from dataclasses import asdict
 from typing import Literal, get_args
 
 import frontend_torch as ft
-from core_jax.controls import FAMILIES
+from core_jax.subspaces.controls import FAMILIES
 from sheaflens.errors import InputError, check_choice
-from sheaflens.fitting import Decomposition
-from sheaflens.result import Result
+from sheaflens.measures import influence as ablations
+from sheaflens.measures.coordinates import coordinate_targets
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.nulls import study_keys
+from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.objects.decomposition import Decomposition
+from sheaflens.results.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings, study_keys
-from sheaflens.studies.steps import ablations
-from sheaflens.studies.steps.coordinates import coordinate_targets
-from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
 
 
 def influence(

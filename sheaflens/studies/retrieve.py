@@ -10,19 +10,19 @@ import numpy as np
 from jaxtyping import Array, Float
 
 import core_jax
-from core_jax import retrieval
+from core_jax.subspaces import retrieval
 from frontend_torch import Model
-from sheaflens.capture import capture
 from sheaflens.data import Fact, read_facts
 from sheaflens.errors import InputError
-from sheaflens.fitting import located
+from sheaflens.measures.facts import FactRows
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.measures.retrieval import fit_eraser, fit_facts, measure_retrieval
+from sheaflens.objects.decomposition import located
 from sheaflens.protocols import get_protocol
-from sheaflens.result import Result
+from sheaflens.results.result import Result
+from sheaflens.running.activations import capture
 from sheaflens.settings import MAPS, Settings, supported_k
-from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps.facts import FactRows
-from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
-from sheaflens.studies.steps.retrieval import fit_eraser, fit_facts, measure_retrieval
 
 FEWEST_EXPRESSIONS = 4
 FEWEST_FACTS = 30

@@ -7,22 +7,22 @@ from typing import Literal, NamedTuple
 import jax
 
 import core_jax
-from core_jax.directions import style_axis
+from core_jax.subspaces.directions import style_axis
 from frontend_torch import Decoding, Model
-from sheaflens.comparison import Comparison, Variant
 from sheaflens.data import Fact, Styles, read_prompts, read_styles
 from sheaflens.errors import InputError
-from sheaflens.generation import Steering, continuations, encode_prompts
-from sheaflens.origin import Origin
+from sheaflens.measures.facts import completion_texts
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.measures.steering_scores import score_variants
+from sheaflens.measures.strength import match_kl
+from sheaflens.objects.comparison import Comparison, Variant
+from sheaflens.objects.origin import Origin
+from sheaflens.objects.vectors import Ablation, SteeringVector, Style, read_style
 from sheaflens.protocols import get_protocol
-from sheaflens.result import Result
+from sheaflens.results.result import Result
+from sheaflens.running.generation import Steering, continuations, encode_prompts
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps.facts import completion_texts
-from sheaflens.studies.steps.pairs import Pair, read_split, split_pairs
-from sheaflens.studies.steps.steering_scores import score_variants
-from sheaflens.studies.steps.strength import match_kl
-from sheaflens.vectors import Ablation, SteeringVector, Style, read_style
 
 DEFAULT_PROMPTS = 100
 MOST_CALIBRATION_PROMPTS = 32

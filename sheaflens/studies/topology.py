@@ -12,16 +12,16 @@ from core_jax.topology import nulls
 from core_jax.topology.persistence import MOST_POINTS
 from core_jax.topology.transport import loop_holonomy, shuffled_holonomy, weakest_link
 from frontend_torch import Model, tokenize
-from sheaflens.capture import capture
 from sheaflens.data import read_pairs
 from sheaflens.errors import InputError
-from sheaflens.fitting import sides
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.holes import Clouds, cloud_of, measure_holes, measure_kernel
+from sheaflens.measures.pairs import Pair, check_pairs
 from sheaflens.protocols import get_protocol
-from sheaflens.result import Result
+from sheaflens.results.result import Result
+from sheaflens.running.activations import capture
+from sheaflens.running.fitting import sides
 from sheaflens.settings import FEWEST_PAIRS, Settings
-from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps.holes import Clouds, cloud_of, measure_holes, measure_kernel
-from sheaflens.studies.steps.pairs import Pair, check_pairs
 
 POINTS, FEWEST_POINTS, STALK = 200, 10, 8
 PERCENTILES = (10, 20, 30, 40, 50)

@@ -6,9 +6,9 @@ import scipy.stats
 from helpers import compilations
 
 import core_jax
-from core_jax import bootstraps
-from core_jax.intervals import _quantiles
-from core_jax.resampling import draw_indices
+from core_jax.stats import bootstraps
+from core_jax.stats.intervals import _quantiles
+from core_jax.stats.resampling import draw_indices
 
 KEY = jax.random.key(0)
 METHODS = ["percentile", "basic", "bca"]

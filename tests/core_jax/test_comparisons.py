@@ -8,8 +8,8 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint, proportion_effectsize
 
 import core_jax
-from core_jax.comparisons import p_from_interval
-from core_jax.discrimination import folds, probe
+from core_jax.sheaf.discrimination import folds, probe
+from core_jax.stats.comparisons import p_from_interval
 
 KEY = jax.random.key(0)
 

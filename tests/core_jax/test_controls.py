@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import core_jax
-from core_jax import directions
-from core_jax.controls import coordinate_test
+from core_jax.sheaf import directions
+from core_jax.subspaces.controls import coordinate_test
 
 KEY = jax.random.key(0)
 

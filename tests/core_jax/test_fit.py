@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from statsmodels.multivariate.cancorr import CanCorr
 
 import core_jax
-from core_jax.axes import principal_axes
-from core_jax.fit import RESTRICTIONS, Choice, _fit
-from core_jax.moments import group_moments
+from core_jax.sheaf.axes import principal_axes
+from core_jax.sheaf.fit import RESTRICTIONS, Choice, _fit
+from core_jax.sheaf.moments import group_moments
 
 KEY = jax.random.key(0)
 

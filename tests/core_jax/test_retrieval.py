@@ -5,10 +5,10 @@ from concept_erasure import LeaceEraser
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from core_jax import retrieval
-from core_jax.leace import fit_leace, pair_distances
+from core_jax.subspaces import retrieval
+from core_jax.subspaces.leace import fit_leace, pair_distances
 from sheaflens.data import read_facts
-from sheaflens.studies.steps.facts import FactRows, word_counts
+from sheaflens.measures.facts import FactRows, word_counts
 
 
 @pytest.fixture(scope="module")

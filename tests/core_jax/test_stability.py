@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import core_jax
-from core_jax.stability import split_overlaps
+from core_jax.sheaf.stability import split_overlaps
 
 KEY = jax.random.key(0)
 

@@ -14,9 +14,9 @@ from transformers.pytorch_utils import Conv1D
 from frontend_torch import Model
 from frontend_torch.anatomy import parts
 from frontend_torch.hooks import at_layer
-from frontend_torch.induction import head_scores
-from frontend_torch.sites import Slot, record_sites
-from frontend_torch.weights import token_paths
+from frontend_torch.lens.induction import head_scores
+from frontend_torch.lens.weights import token_paths
+from frontend_torch.lens.writes import Slot, record_sites
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 ATTENTION, MLPS = [Slot(1, (3, 2)), Slot(3, (6, 4))], [Slot(1, (4, 3)), Slot(3, (6, 4))]

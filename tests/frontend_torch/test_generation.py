@@ -3,7 +3,7 @@ import torch
 from helpers import FAMILIES
 
 import frontend_torch as ft
-from frontend_torch import generation
+from frontend_torch.decode import generation
 from frontend_torch.tokens import pad
 
 PROMPTS = ["The cat", "A much longer prompt, which goes on for more tokens", "A"]
@@ -41,7 +41,7 @@ def tokens(rows):
 def test_a_batch_equals_generate_with_a_plain_hook(tiny, family, vectors):
     model = tiny(family)
     rows = ft.tokenize(model, PROMPTS)
-    ours = tokens(ft.generate(model, rows, ft.Edits.shifts(vectors), ft.Site(2), DECODING))
+    ours = tokens(ft.generate(model, rows, ft.Edits.shifts(vectors), ft.Reach(2), DECODING))
     assert ours == [[alone(model, r, v) for r, v in zip(rows, vs, strict=True)] for vs in vectors]
     assert ours[0] != ours[1]
 
@@ -55,7 +55,7 @@ def test_position_modes_agree_with_and_without_a_cache(
     model, vector = tiny(family), vectors[1, 0]
     rows = ft.tokenize(model, PROMPTS, add_bos=False)
     assert len(rows[2]) == 1
-    edits, site = ft.Edits.shifts(vector[None, None]), ft.Site(2, positions, skip_sinks)
+    edits, site = ft.Edits.shifts(vector[None, None]), ft.Reach(2, positions, skip_sinks)
     expected = [alone(model, row, vector, positions, skip_sinks) for row in rows]
     assert tokens(ft.generate(model, rows, edits, site, DECODING)) == [expected]
     ids, real = pad(rows, model.device, left=True)
@@ -71,19 +71,19 @@ def test_position_modes_agree_with_and_without_a_cache(
 def test_the_first_and_last_layers_can_be_steered(tiny, layer, vectors):
     model, edits = tiny("llama"), ft.Edits.shifts(vectors[1:, :1])
     row = ft.tokenize(model, PROMPTS[:1])[0]
-    with ft.steer(model, edits, ft.Site(layer)):
+    with ft.steer(model, edits, ft.Reach(layer)):
         expected = alone(model, row, 0)
-    assert tokens(ft.generate(model, [row], edits, ft.Site(layer), DECODING)) == [[expected]]
+    assert tokens(ft.generate(model, [row], edits, ft.Reach(layer), DECODING)) == [[expected]]
 
 
 def test_rows_stop_at_their_own_end_token(tiny, vectors, monkeypatch):
     model = tiny()
     rows, edits = ft.tokenize(model, PROMPTS), ft.Edits.shifts(vectors)
-    free = tokens(ft.generate(model, rows, edits, ft.Site(2), DECODING))
+    free = tokens(ft.generate(model, rows, edits, ft.Reach(2), DECODING))
     end = free[0][0][2]
     monkeypatch.setattr(model.hf.generation_config, "eos_token_id", [1, end])
     cut = [[t[: t.index(end) + 1] if end in t else t for t in row] for row in free]
-    assert tokens(ft.generate(model, rows, edits, ft.Site(2), DECODING)) == cut
+    assert tokens(ft.generate(model, rows, edits, ft.Reach(2), DECODING)) == cut
 
 
 def test_sampling_is_seeded_and_ignores_batching(tiny, vectors, monkeypatch):
@@ -91,7 +91,7 @@ def test_sampling_is_seeded_and_ignores_batching(tiny, vectors, monkeypatch):
     rows, edits = ft.tokenize(model, PROMPTS), ft.Edits.shifts(vectors)
 
     def sample(seed):
-        return tokens(ft.generate(model, rows, edits, ft.Site(2), ft.Decoding(STEPS, 1.0, seed)))
+        return tokens(ft.generate(model, rows, edits, ft.Reach(2), ft.Decoding(STEPS, 1.0, seed)))
 
     together = sample(0)
     monkeypatch.setattr(generation, "CPU_CACHE_BYTES", 1)
@@ -101,7 +101,7 @@ def test_sampling_is_seeded_and_ignores_batching(tiny, vectors, monkeypatch):
 def test_samples_follow_the_models_distribution(tiny):
     model = tiny()
     row = ft.tokenize(model, PROMPTS[:1])[0]
-    out = ft.generate(model, [row] * 2000, ft.Edits.nothing(32), ft.Site(2), ft.Decoding(1, 0.3))
+    out = ft.generate(model, [row] * 2000, ft.Edits.nothing(32), ft.Reach(2), ft.Decoding(1, 0.3))
     shares = torch.bincount(torch.tensor(tokens(out)).flatten(), minlength=600) / 2000
     expected = (model.hf(torch.tensor([row])).logits[0, -1] / 0.3).softmax(-1)
     assert (shares - expected).abs().max() < 0.03 < expected.max()
@@ -111,7 +111,9 @@ def test_samples_follow_the_models_distribution(tiny):
 def test_scores_are_how_the_unedited_model_reads_the_text(tiny, family, vectors):
     model, axis = tiny(family), vectors[1, 1]
     rows = ft.tokenize(model, PROMPTS)
-    out = ft.generate(model, rows, ft.Edits.shifts(vectors), ft.Site(2), DECODING, score_along=axis)
+    out = ft.generate(
+        model, rows, ft.Edits.shifts(vectors), ft.Reach(2), DECODING, score_along=axis
+    )
     for prompt, new in zip(rows, out[1], strict=True):
         ids = torch.tensor([prompt + new.tokens])
         labels = ids.clone().index_fill(1, torch.arange(len(prompt)), -100)
@@ -128,7 +130,9 @@ def test_rows_in_flight_do_not_grow_with_the_prompts(tiny, vectors):
     for count in (20, 80):
         sizes = []
         with model.blocks[3].register_forward_hook(lambda m, a, out, s=sizes: s.append(len(out))):
-            ft.generate(model, ft.tokenize(model, PROMPTS[:1] * count), edits, ft.Site(2), DECODING)
+            ft.generate(
+                model, ft.tokenize(model, PROMPTS[:1] * count), edits, ft.Reach(2), DECODING
+            )
         most.append(max(sizes))
     assert most[0] == most[1] < 40
 
@@ -137,7 +141,10 @@ def test_an_exception_removes_our_hooks_and_leaves_foreign_ones(tiny, vectors):
     model, calls, ids = tiny(), [], torch.tensor([[3, 4, 5]])
     before = model.hf(ids).logits
     with model.blocks[1].register_forward_hook(lambda *_: calls.append(1)):
-        with pytest.raises(KeyError), ft.steer(model, ft.Edits.shifts(vectors[1:, :1]), ft.Site(2)):
+        with (
+            pytest.raises(KeyError),
+            ft.steer(model, ft.Edits.shifts(vectors[1:, :1]), ft.Reach(2)),
+        ):
             assert not torch.equal(model.hf(ids).logits, before)
             raise KeyError
         assert torch.equal(model.hf(ids).logits, before)
@@ -146,6 +153,6 @@ def test_an_exception_removes_our_hooks_and_leaves_foreign_ones(tiny, vectors):
 
 def test_a_sink_is_not_steered():
     states = torch.ones(1, 3, 4) * torch.tensor([1, 1, 50.0])[:, None]
-    site, edits = ft.Site(1, token_norm=2.0), ft.Edits.shifts(torch.ones(1, 1, 4))
+    site, edits = ft.Reach(1, token_norm=2.0), ft.Edits.shifts(torch.ones(1, 1, 4))
     edited = site.edit(edits, states.bfloat16(), torch.arange(3)[None], torch.ones(3, dtype=bool))
     assert edited[0, :, 0].tolist() == [1, 2, 50] and edited.dtype == torch.bfloat16

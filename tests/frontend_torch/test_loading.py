@@ -7,8 +7,8 @@ import transformers
 from helpers import FAMILIES, LLAMA_LIKE, VOCAB, tiny_model
 
 import frontend_torch as ft
-from frontend_torch.digest import digest
-from frontend_torch.loading import check_stream, replay_fault
+from frontend_torch.loading.digest import digest
+from frontend_torch.loading.load import check_stream, replay_fault
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens."]
 
@@ -42,9 +42,9 @@ def test_low_precision_models_are_read_edited_and_steered(folder, device, option
     ids = torch.tensor(rows[:1], device=model.device)
     with torch.no_grad():
         plain = model.hf(ids).logits
-        with ft.steer(model, nothing, ft.Site(2)):
+        with ft.steer(model, nothing, ft.Reach(2)):
             assert torch.equal(model.hf(ids).logits, plain)
-    unsteered, steered = ft.generate(model, rows, edits, ft.Site(2), ft.Decoding(4))
+    unsteered, steered = ft.generate(model, rows, edits, ft.Reach(2), ft.Decoding(4))
     assert unsteered != steered
 
 

@@ -6,11 +6,11 @@ from helpers import tiny_model
 
 from frontend_torch import Model, load_model
 from frontend_torch.anatomy import parts
-from frontend_torch.probes import fisher_probes
-from frontend_torch.sites import Slot, record_sites
+from frontend_torch.lens.fisher import fisher_probes
+from frontend_torch.lens.weights import affine
+from frontend_torch.lens.writes import Slot, record_sites
 from frontend_torch.spans import token_columns
 from frontend_torch.tokens import tokenize
-from frontend_torch.weights import affine
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 ATTENTION, MLPS = [Slot(1, (3, 2)), Slot(2, (6, 4))], [Slot(1, (4, 4))]

@@ -97,7 +97,7 @@ def test_users_of_one_cache_never_see_part_of_an_entry(tmp_path):
 def test_compiled_code_is_kept_for_the_next_process_and_cleared(tmp_path, monkeypatch):
     monkeypatch.setenv("SHEAFLENS_CACHE", str(tmp_path))
     code = """
-from sheaflens.cache import keep_compiled_code
+from sheaflens.running.cache import keep_compiled_code
 keep_compiled_code()
 import jax
 jax.monitoring.register_event_listener(lambda event, **_: print(event))

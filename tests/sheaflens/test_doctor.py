@@ -13,7 +13,7 @@ import bridge
 import frontend_torch as ft
 import sheaflens as sl
 from frontend_torch.hooks import at_layer
-from frontend_torch.loading import float_memory
+from frontend_torch.loading.load import float_memory
 from frontend_torch.sinks import measure_sinks
 from sheaflens.doctor import frameworks, model, wheels
 from sheaflens.settings import Settings

@@ -3,23 +3,20 @@
 from importlib import import_module
 
 from sheaflens.report.section import Section
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
-# Each module has `sections(result)`, which yields nothing for a part that was skipped.
+# Each module has `sections(result)`, which yields nothing for a part that was skipped. A study
+# that is not listed has one module, of its own name.
 TOPICS = {
     "analyze": ("spectrum", "discrimination", "stability", "influence", "continuations"),
-    "influence": ("influence",),
     "retrieve": ("retrieval",),
     "steer": ("steering", "continuations"),
-    "sweep": ("sweep",),
-    "lens": ("lens",),
-    "topology": ("topology",),
-    "reproduce": ("reproduce",),
 }
 
 
 def sections(result: Result) -> list[Section]:
-    modules = (import_module(f"{__name__}.{topic}") for topic in TOPICS[result.study])
+    topics = TOPICS.get(result.study, (result.study,))
+    modules = (import_module(f"{__name__}.{topic}") for topic in topics)
     return [section for module in modules for section in module.sections(result)]
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sheaflens.report.section import Section, Table
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 MOST_SHOWN = 5
 

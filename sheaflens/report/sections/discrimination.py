@@ -5,7 +5,8 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, ORANGE, log_scale
 from sheaflens.report.section import Plot, Section, Table, fraction, number, percent, shown
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 TESTS = {
     "discrimination": "random, held out",

@@ -5,7 +5,8 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
 from sheaflens.report.section import Plot, Section, Table, number, shown, side_of
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 TARGETS = {"h0": "H⁰", "h1": "H¹", "coordinates": "top coordinates"}
 CONTROLS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, RED, forest, percent_scale
 from sheaflens.report.section import Plot, Section, Table, percent, shown
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 SPACES = {
     "h0": "H⁰",

@@ -5,7 +5,7 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, RED, log_scale
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 DOMINANT = 0.5
 

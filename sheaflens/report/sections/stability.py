@@ -5,7 +5,8 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
 from sheaflens.report.section import Plot, Section, Table, number, shown
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 NAMES = {"h0": "H⁰", "h1": "H¹"}
 STABLE, UNSTABLE = 0.8, 0.5

@@ -5,7 +5,8 @@ from typing import Any
 
 from sheaflens.report.drawing import GREY, PALETTE, forest, percent_scale
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown, side_of
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 Variants = Sequence[dict[str, Any]]
 

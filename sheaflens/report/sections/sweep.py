@@ -7,7 +7,8 @@ from typing import Any
 
 from sheaflens.report.drawing import GREY, PALETTE, curve
 from sheaflens.report.section import Plot, Section, Table, number
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 Row = dict[str, Any]
 Grid = dict[tuple[str, int, int], dict[int, list[Row]]]  # (map, k, m), layer, one row a seed

@@ -6,7 +6,8 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, forest
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown, side_of
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 NULLS = {"isotropic": "an isotropic Gaussian", "matched": "a Gaussian of the same covariance"}
 DIAGRAMS_IN_ROW = 5

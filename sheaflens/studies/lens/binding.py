@@ -12,8 +12,8 @@ from core_jax.lens.nulls import random_heads
 from core_jax.lens.writes import Writes, isometric
 from frontend_torch import Model, Tokens, tokenize
 from frontend_torch.anatomy import head_shape, parts
-from frontend_torch.induction import head_scores
-from frontend_torch.sites import Recording, Slot, record_sites
+from frontend_torch.lens.induction import head_scores
+from frontend_torch.lens.writes import Recording, Slot, record_sites
 from frontend_torch.spans import token_columns
 from frontend_torch.tokens import quote
 from sheaflens.circuits import Circuit, Site, Task, check_pairing, make_circuit, read_circuit

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from core_jax.intervals import Interval
 from core_jax.lens import angles, edges, fisher, gromov, symmetry, transport
 from core_jax.lens.nulls import middle, variety
 from core_jax.lens.writes import Writes
-from sheaflens.result import Figure
+from core_jax.stats.intervals import Interval
+from sheaflens.results.figure import Figure
 from sheaflens.studies.lens.verdict import Criterion, Null, Threshold
 
 Pair = tuple[int, int]

@@ -10,10 +10,10 @@ import bridge
 from core_jax import bootstrap_mean, proportion
 from core_jax.lens.answers import log_mass
 from frontend_torch import Model
-from frontend_torch.sites import Recording
+from frontend_torch.lens.writes import Recording
 from frontend_torch.spans import continuation
 from sheaflens.circuits import Task
-from sheaflens.studies.findings import Findings
+from sheaflens.measures.findings import Findings
 
 
 class Answers:

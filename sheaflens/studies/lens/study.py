@@ -15,16 +15,16 @@ from core_jax.lens.symmetry import token_maps
 from core_jax.lens.writes import pulled_back
 from frontend_torch import Model
 from frontend_torch.anatomy import head_shape
+from frontend_torch.lens.weights import token_paths
 from frontend_torch.spans import continuation
-from frontend_torch.weights import token_paths
 from sheaflens.circuits import Circuit, Task, check_pairing, generate_task, read_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.generators import DEFAULT_PROMPTS
 from sheaflens.circuits.task import FEWEST_SYMMETRY
 from sheaflens.errors import InputError
-from sheaflens.result import Result
+from sheaflens.measures.findings import Findings
+from sheaflens.results.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import Findings
 from sheaflens.studies.lens import criteria
 from sheaflens.studies.lens.binding import Binding, bind, choose_circuit, find_induction, shape
 from sheaflens.studies.lens.performance import Answers

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from core_jax.lens.nulls import p_value
-from sheaflens.result import Figure
-from sheaflens.studies.findings import Findings
+from sheaflens.measures.findings import Findings
+from sheaflens.results.figure import Figure
 
 State = Literal["met", "missed", "open"]
 

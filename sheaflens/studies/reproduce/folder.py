@@ -6,8 +6,8 @@ from typing import Any
 
 from sheaflens.errors import InputError
 from sheaflens.outputs import check_free, write_files
-from sheaflens.result import Result
-from sheaflens.studies.records import Records
+from sheaflens.results.result import Result
+from sheaflens.storage.records import Records
 
 MANIFEST = "run"
 

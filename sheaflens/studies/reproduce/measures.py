@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from core_jax.controls import FAMILIES
+from core_jax.subspaces.controls import FAMILIES
 from frontend_torch import Effect
-from sheaflens.fitting import located
-from sheaflens.studies.findings import Findings
+from sheaflens.measures import holes
+from sheaflens.measures import influence as ablations
+from sheaflens.measures.coordinates import coordinate_targets
+from sheaflens.measures.discrimination import measure_discrimination
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.pairs import read_split
+from sheaflens.measures.retrieval import fit_eraser, fit_facts, measure_retrieval
+from sheaflens.measures.stability import measure_spectrum, measure_stability
+from sheaflens.objects.decomposition import located
 from sheaflens.studies.reproduce.readings import Readings
-from sheaflens.studies.steps import ablations, holes
-from sheaflens.studies.steps.coordinates import coordinate_targets
-from sheaflens.studies.steps.discrimination import measure_discrimination
-from sheaflens.studies.steps.pairs import read_split
-from sheaflens.studies.steps.retrieval import fit_eraser, fit_facts, measure_retrieval
-from sheaflens.studies.steps.subspaces import measure_spectrum, measure_stability
 from sheaflens.studies.topology import PERCENTILES, STALK, usual_layers
 
 GAP_KS = (32, 64, 128)

@@ -10,17 +10,18 @@ from functools import cached_property
 from jaxtyping import Array, Float
 
 from frontend_torch import Decoding, Model, Stream, tokenize
-from sheaflens.capture import capture
 from sheaflens.data import Pairs
-from sheaflens.fitting import Decomposition, sides
-from sheaflens.generation import encode_prompts
+from sheaflens.measures.facts import FactRows, completion_texts
+from sheaflens.measures.influence import read_streams
+from sheaflens.measures.nulls import study_keys
+from sheaflens.measures.pairs import ModelVectors, PairSplit, Vectors, read_split
+from sheaflens.objects.decomposition import Decomposition
+from sheaflens.objects.vectors import Style, read_style
 from sheaflens.protocols import get_protocol
-from sheaflens.studies.findings import study_keys
+from sheaflens.running.activations import capture
+from sheaflens.running.fitting import sides
+from sheaflens.running.generation import encode_prompts
 from sheaflens.studies.reproduce.plan import Reproduction
-from sheaflens.studies.steps.ablations import read_streams
-from sheaflens.studies.steps.facts import FactRows, completion_texts
-from sheaflens.studies.steps.pairs import ModelVectors, PairSplit, Vectors, read_split
-from sheaflens.vectors import Style, read_style
 
 
 class Readings:

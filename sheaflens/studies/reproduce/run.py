@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from frontend_torch import Model
-from sheaflens.result import Figure, Result, plain
-from sheaflens.studies.findings import Findings, model_identity
-from sheaflens.studies.records import Outcome
+from sheaflens.measures.findings import Findings
+from sheaflens.results.figure import Figure
+from sheaflens.results.plain import plain
+from sheaflens.results.result import Result
+from sheaflens.running.identity import model_identity
+from sheaflens.storage.records import Outcome
 from sheaflens.studies.reproduce.folder import Folder
 from sheaflens.studies.reproduce.plan import Reproduction, chosen_parts
 from sheaflens.studies.reproduce.published import published_for

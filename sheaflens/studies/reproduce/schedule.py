@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sheaflens.comparison import Variant
+from sheaflens.objects.comparison import Variant
 from sheaflens.studies.reproduce import measures, steering
 from sheaflens.studies.reproduce.plan import Reproduction
 

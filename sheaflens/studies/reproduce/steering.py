@@ -6,15 +6,15 @@ from typing import Literal
 
 import jax
 
-from core_jax.directions import style_axis
+from core_jax.subspaces.directions import style_axis
 from frontend_torch import Continuation
-from sheaflens.comparison import Comparison, Variant
-from sheaflens.generation import Steering, continuations
-from sheaflens.studies.findings import Findings
-from sheaflens.studies.records import Outcome
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.steering_scores import score_continuations, score_variants
+from sheaflens.objects.comparison import Comparison, Variant
+from sheaflens.objects.vectors import Ablation
+from sheaflens.running.generation import Steering, continuations
+from sheaflens.storage.records import Outcome
 from sheaflens.studies.reproduce.readings import Readings
-from sheaflens.studies.steps.steering_scores import score_continuations, score_variants
-from sheaflens.vectors import Ablation
 
 ALPHAS = (0.05, 0.1, 0.2)  # beside the main 0.3
 

@@ -11,14 +11,15 @@ from jaxtyping import Float, PRNGKeyArray
 
 import core_jax
 from core_jax.devices import on_all_devices
-from core_jax.discrimination import held_out_energies
-from core_jax.fit import Choice, fit_choices
-from sheaflens.fitting import check_rank
-from sheaflens.result import Figure
-from sheaflens.studies.findings import Figures, study_keys
-from sheaflens.studies.records import Outcome
-from sheaflens.studies.steps import discrimination, subspaces
-from sheaflens.studies.steps.pairs import PairVectors
+from core_jax.sheaf.discrimination import held_out_energies
+from core_jax.sheaf.fit import Choice, fit_choices
+from sheaflens.measures import discrimination, stability
+from sheaflens.measures.findings import Figures
+from sheaflens.measures.nulls import study_keys
+from sheaflens.measures.pairs import PairVectors
+from sheaflens.objects.decomposition import check_rank
+from sheaflens.results.figure import Figure
+from sheaflens.storage.records import Outcome
 
 Sides = Float[np.ndarray, "layers 2 pairs d"]
 Outcomes = dict[tuple[int, Choice], Outcome]
@@ -101,7 +102,7 @@ def _compute(batch: Batch) -> Outcomes:
             except ValueError as error:
                 outcomes[layer, choice] = failure(error)
                 continue
-            subspaces.add_spectrum(findings, dec)
+            stability.add_spectrum(findings, dec)
             discrimination.add(findings, "discrimination", found[column, row])
             if batch.measures:
                 _measure(findings, dec, batch.vectors(row), batch, study_keys(batch.seed)[1])
@@ -129,8 +130,8 @@ def _measure(
     key: PRNGKeyArray,
 ) -> None:
     if "spectrum" in batch.measures:
-        subspaces.measure_spectrum(findings, dec, vectors, key)
+        stability.measure_spectrum(findings, dec, vectors, key)
     if "cross_validation" in batch.measures:
         discrimination.cross_validate(findings, dec, vectors, key)
     if "stability" in batch.measures:
-        subspaces.measure_stability(findings, dec, vectors, key, grid=False)
+        stability.measure_stability(findings, dec, vectors, key, grid=False)

@@ -61,7 +61,7 @@ def _model_layers(config: SweepConfig, options: dict[str, Any]) -> Sequence[int 
         return [None]
     if not config.all_layers:
         return _numbers(config)
-    from frontend_torch.loading import count_layers
+    from frontend_torch.loading.load import count_layers
 
     return range(count_layers(options["name"], revision=options.get("revision")) + 1)
 

@@ -13,11 +13,11 @@ import torch
 from jaxtyping import Float
 
 from frontend_torch import Model
-from sheaflens.capture import capture
-from sheaflens.fitting import sides
-from sheaflens.origin import Origin
+from sheaflens.objects.origin import Origin
+from sheaflens.running.activations import capture
+from sheaflens.running.fitting import sides
+from sheaflens.running.identity import model_identity
 from sheaflens.settings import Split
-from sheaflens.studies.findings import model_identity
 from sheaflens.studies.sweep.arrays import read_activations
 from sheaflens.studies.sweep.cells import Source
 

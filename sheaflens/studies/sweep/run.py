@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 
 from frontend_torch import load_model
-from sheaflens import cache
 from sheaflens.data import read_facts
-from sheaflens.result import Result
+from sheaflens.results.result import Result
+from sheaflens.running import cache
 from sheaflens.studies.sweep import readings, table
 from sheaflens.studies.sweep.batches import failure
 from sheaflens.studies.sweep.cells import Source, sources

@@ -6,19 +6,19 @@ from itertools import product
 
 import jax
 
-from core_jax.fit import Choice
+from core_jax.sheaf.fit import Choice
 from frontend_torch import Model
 from frontend_torch.progress import progress
-from sheaflens.capture import capture
 from sheaflens.data import Facts
-from sheaflens.fitting import located
-from sheaflens.origin import Origin
-from sheaflens.result import Figure
+from sheaflens.measures.facts import FactRows
+from sheaflens.objects.decomposition import located
+from sheaflens.objects.origin import Origin
+from sheaflens.results.figure import Figure
+from sheaflens.running.activations import capture
 from sheaflens.settings import Settings, Split
+from sheaflens.storage.records import Outcome
 from sheaflens.studies.influence import influence
-from sheaflens.studies.records import Outcome
 from sheaflens.studies.retrieve import retrieve, usable
-from sheaflens.studies.steps.facts import FactRows
 from sheaflens.studies.sweep import readings
 from sheaflens.studies.sweep.batches import Batch, failure, success
 from sheaflens.studies.sweep.cells import Source

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sheaflens.outputs import check_free, write_files
-from sheaflens.studies.records import FORMAT_VERSION, Records
+from sheaflens.storage.records import FORMAT_VERSION, Records
 
 OUTPUTS = ("table.parquet", "table.csv", "plots", "report.html", "result.json")
 

@@ -8,14 +8,16 @@ import jax
 import numpy as np
 
 import core_jax
-from core_jax.comparisons import p_from_interval
+from core_jax.stats.comparisons import p_from_interval
 from sheaflens.data import Source
+from sheaflens.measures.assembly import versions
 from sheaflens.report.page import report_files
 from sheaflens.report.tidy import SWEEP_COLUMNS, as_csv, as_parquet
-from sheaflens.result import Figure, Result, plain
+from sheaflens.results.figure import Figure
+from sheaflens.results.plain import plain
+from sheaflens.results.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.findings import versions
-from sheaflens.studies.records import Outcome
+from sheaflens.storage.records import Outcome
 from sheaflens.studies.sweep.config import SweepConfig
 
 Row = dict[str, Any]

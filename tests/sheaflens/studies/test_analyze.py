@@ -92,7 +92,7 @@ def test_the_coordinate_test_prints_its_variance_mismatch(tiny):
 
 
 def test_an_unmatched_control_gives_no_ratio(tiny, monkeypatch):
-    monkeypatch.setattr(core_jax.controls, "MATCH_TOLERANCE", -1)
+    monkeypatch.setattr(core_jax.subspaces.controls, "MATCH_TOLERANCE", -1)
     dec = sl.decompose(tiny(), PAIRS[:48], k=16)
     result = sl.influence(tiny(), dec, [a for a, _ in PAIRS[48:]], n_controls=4)
     assert result["influence.h1.variance_matched"].value is None

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import sheaflens as sl
+from sheaflens.measures import steering_scores
+from sheaflens.measures.findings import Findings
+from sheaflens.measures.text_scores import contains, repetition
 from sheaflens.report.page import render
-from sheaflens.studies.findings import Findings
-from sheaflens.studies.steps import steering_scores
-from sheaflens.studies.steps.text_scores import contains, repetition
 
 PAIRS = sl.read_pairs()[:60]
 FACTS = sl.read_facts()[:20]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sheaflens.report.section import Section
 from sheaflens.report.sections.lens import criteria, verdict
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 
 def sections(result: Result) -> Iterator[Section]:

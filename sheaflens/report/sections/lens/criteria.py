@@ -8,7 +8,8 @@ from sheaflens.report.section import Section, Table, number, percent, shown
 from sheaflens.report.sections.lens import plots
 from sheaflens.report.sections.lens.names import CRITERIA, site_names
 from sheaflens.report.sections.lens.verdict import explained
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 Found = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 CRITERIA = {
     "c10": "C10 curvature",

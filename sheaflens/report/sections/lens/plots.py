@@ -6,7 +6,7 @@ from typing import Any
 from sheaflens.report.drawing import BLUE, GREY, RED, log_scale
 from sheaflens.report.section import Plot
 from sheaflens.report.sections.lens.names import figure_name, null_name, site_names
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 Found = dict[str, Any]
 Point = tuple[float, float]

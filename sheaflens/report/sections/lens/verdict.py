@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from sheaflens.report.section import Section, Table, number, percent, shown, side_of
 from sheaflens.report.sections.lens.names import CRITERIA, figure_name, null_name
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 THRESHOLD = {"met": "met", "missed": "missed", "open": "unclear"}
 NULL = {"met": "beaten", "missed": "not beaten", "open": "no test"}

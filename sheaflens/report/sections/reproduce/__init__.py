@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sheaflens.report.section import Section
 from sheaflens.report.sections.reproduce import geometry, influence, overview, retrieval, steering
 from sheaflens.report.sections.reproduce.columns import Columns
-from sheaflens.result import Result
+from sheaflens.results.result import Result
 
 # In the paper's order, with the part of the run that each needs.
 EXHIBITS = (

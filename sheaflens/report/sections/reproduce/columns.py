@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 PROTOCOLS = {"paper": "paper protocol", "default": "default protocol"}
 RULE = (

@@ -16,7 +16,7 @@ from sheaflens.report.sections.reproduce.columns import (
     count,
     extreme,
 )
-from sheaflens.result import Figure
+from sheaflens.results.figure import Figure
 
 CORPORA = {"mrpc": "", "paws": "_paws", "qqp": "_qqp"}  # and the ends of their steps' names
 SAME_KERNEL = 1e-5  # the sine of an angle

@@ -13,7 +13,7 @@ from sheaflens.report.sections.reproduce.columns import (
     Row,
     extreme,
 )
-from sheaflens.result import Figure
+from sheaflens.results.figure import Figure
 
 
 class Test(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Any
 from sheaflens.report.drawing import BLUE, GREY, ORANGE, forest, log_scale
 from sheaflens.report.section import Plot, Section
 from sheaflens.report.sections.reproduce.columns import PROTOCOLS, Columns, Row
-from sheaflens.result import Figure, Result
+from sheaflens.results.figure import Figure
+from sheaflens.results.result import Result
 
 
 def side_by_side(

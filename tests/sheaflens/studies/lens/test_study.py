@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import bridge
 import sheaflens as sl
 from core_jax.lens.symmetry import permutation_errors, token_maps
+from frontend_torch.lens.weights import token_paths
 from frontend_torch.spans import continuation
-from frontend_torch.weights import token_paths
 from sheaflens.circuits import Prompt, Task, generate_task, make_circuit, read_circuit, read_task
 from sheaflens.circuits.generators import NAMES
 from sheaflens.cli import app
-from sheaflens.studies.findings import Findings
+from sheaflens.measures.findings import Findings
 from sheaflens.studies.lens import find_induction
 from sheaflens.studies.lens.binding import bind
 from sheaflens.studies.lens.performance import Answers

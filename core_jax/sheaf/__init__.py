@@ -1,0 +1,1 @@
+"""Sheaf fits, their restriction maps, streaming and stability."""

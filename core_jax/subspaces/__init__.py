@@ -1,0 +1,1 @@
+"""Bases, controls, directions and retrieval. Nothing here knows a sheaf."""

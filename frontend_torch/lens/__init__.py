@@ -1,0 +1,1 @@
+"""What the lens reads from a model: writes, gradients and weights."""

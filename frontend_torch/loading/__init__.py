@@ -1,0 +1,1 @@
+"""Load a model, check it, and tell one model from another."""

@@ -1,0 +1,1 @@
+"""One question a file. A measure takes inputs and returns a frozen record."""

@@ -1,0 +1,1 @@
+"""What users hold and pass between calls: subspaces, decompositions and vectors."""

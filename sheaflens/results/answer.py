@@ -1,0 +1,69 @@
+"""A question, its answer, and the tests that the answer rests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Outcome = Literal["yes", "small", "no", "inconclusive"]
+
+LEVEL = 0.05
+FEWEST_DRAWS = 19  # with fewer, no rank reaches that level
+LARGE_RATIO = 1.5
+LARGE_SHARE = 0.05  # of a task's behaviour
+
+
+@dataclass(frozen=True)
+class NullTest:
+    """A statistic among its draws under one null. A larger statistic is more evidence.
+
+    `null` names the draws in the plural, as in "refits on scrambled pairs". `p` is the rank's
+    p-value, after any correction for the number of tests.
+    """
+
+    null: str
+    statistic: float
+    draws: tuple[float, ...]
+    p: float
+
+    @property
+    def passed(self) -> bool:
+        return self.p <= LEVEL + 1e-9
+
+    def __str__(self) -> str:
+        beaten = sum(draw < self.statistic for draw in self.draws)
+        return f"{beaten} of {len(self.draws)} {self.null} (p = {self.p:.2g})"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`outcome` is "yes", "small", "no" or "inconclusive", and `because` says why in words."""
+
+    question: str
+    outcome: Outcome
+    because: str
+    tests: tuple[NullTest, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.question} {self.outcome.capitalize()}. {self.because}"
+
+
+def judge(
+    question: str, tests: Sequence[NullTest], *, size: str, large: bool, doubt: str | None = None
+) -> Answer:
+    """The one rule for every answer: yes only if each null is beaten and the effect is `large`.
+
+    `size` is a sentence that gives the effect's size. `doubt` is a sentence on why the data or the
+    precision could not have shown the effect, if that is so.
+    """
+    tests = tuple(tests)
+    if doubt or not tests:
+        return Answer(question, "inconclusive", doubt or f"{size} No null could be drawn.", tests)
+    evidence = f"{size} It beats {', and '.join(map(str, tests))}."
+    if any(not test.passed and len(test.draws) >= FEWEST_DRAWS for test in tests):
+        return Answer(question, "no", evidence, tests)
+    if not all(test.passed for test in tests):
+        needed = f"A test needs at least {FEWEST_DRAWS} draws."
+        return Answer(question, "inconclusive", f"{evidence} {needed}", tests)
+    if large:
+        return Answer(question, "yes", evidence, tests)
+    return Answer(question, "small", f"{evidence} But the effect is too small to matter.", tests)

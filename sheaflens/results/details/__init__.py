@@ -1,0 +1,1 @@
+"""The typed records behind each report's plots and tables, one topic a file."""

@@ -1,0 +1,1 @@
+"""Send texts through a model: activations, their cache, fits and generation."""

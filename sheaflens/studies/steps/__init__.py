@@ -1,1 +1,0 @@
-"""Measurements that studies are made of. Each adds its figures to a `Findings`."""
