@@ -2,6 +2,7 @@
 
 from sheaflens.data.facts import Fact, Facts, read_facts, read_prompts
 from sheaflens.data.pairs import Pairs, read_pairs
+from sheaflens.data.repeats import text_key, without_repeats
 from sheaflens.data.source import Source
 from sheaflens.data.styles import Styles, read_styles
 
@@ -15,4 +16,6 @@ __all__ = [
     "read_pairs",
     "read_prompts",
     "read_styles",
+    "text_key",
+    "without_repeats",
 ]

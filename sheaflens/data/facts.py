@@ -27,6 +27,10 @@ class Fact:
     answer: str | None = None
     counterfactual: str | None = None
 
+    def statement(self) -> str | tuple[str, ...]:
+        """What two copies of a fact share: the completed prompt, or else the expressions."""
+        return f"{self.prompt} {self.answer}" if self.prompt else self.expressions
+
 
 class Facts(Sourced[Fact]):
     """The facts in file order."""
