@@ -1,19 +1,35 @@
 """Scores that need only the generated text."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-SENTENCE_END = re.compile(r"[.!?。！？][\"'”’)]*\s*$")
+import regex
+
+SENTENCE_END = regex.compile(r"[.!?。！？][\"'”’)]*\s*$")
 LOOP = 3
+WHOLE_NUMBER = regex.compile(r"(?<=(?<![\d.])\d+)\.0{1,2}(?!\.?\d)")  # 1.000 may be a thousand
+# Unicode's line-breaking classes for ideographs, kana, Thai and its like, and Hangul, whose
+# particles join the word before them.
+UNSPACED = r"[\p{lb=ID}\p{lb=CJ}\p{lb=NS}\p{lb=SA}\p{Hangul}\p{Katakana}\p{Tibetan}]"
+SPACED = rf"[\w--{UNSPACED}]"
 
 
 def contains(text: str, answer: str) -> bool:
-    """Whether the answer occurs as whole words, in any case."""
-    text, answer = (unicodedata.normalize("NFC", s).casefold() for s in (text, answer))
-    words = r"\s+".join(map(re.escape, answer.split()))
-    return re.search(rf"(?<!\w){words}(?!\w)", text) is not None
+    """Whether the answer occurs as whole words, in any case and any script.
+
+    A match may not run on into more letters, unless its script puts no spaces between words. A
+    whole number matches with or without a fraction of zeros, but not within another number.
+    """
+    text, answer = (WHOLE_NUMBER.sub("", _folded(s)) for s in (text, answer.strip()))
+    words = r"\s+".join(map(regex.escape, answer.split()))
+    start = rf"(?:(?<!{SPACED})|(?={UNSPACED}))(?!(?<=\d\.)\d)"
+    end = rf"(?:(?!{SPACED})|(?<={UNSPACED}))(?!\p{{M}}|(?<=\d)\.\d)"
+    return bool(words) and regex.search(f"(?V1){start}{words}{end}", text) is not None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
 def repetition(pieces: Sequence[str]) -> float:

@@ -52,8 +52,8 @@ def read_vector(path: Path, layer: int | None) -> SteeringVector:
     length = float(np.linalg.norm(vector))
     direction = jnp.asarray(vector / (length or 1))
     if manifest is None:
-        hint = metadata.get("controlvector.model_hint")
-        origin = Origin(layer, len(vector), model_type=hint, protocol="paper")
+        # model_hint is free text, such as "unknown", so it cannot refuse a model.
+        origin = Origin(layer, len(vector), protocol="paper")
         return SteeringVector(direction, 1.0, length, "imported", origin)
     stored = rebuild(path, manifest, {"direction": direction * np.sign(manifest["alpha"])})
     # The tensor is the truth, in case another tool has rescaled it.
@@ -90,7 +90,7 @@ def _write_gguf(path: Path, item: SteeringVector, tensors: Tensors, manifest: st
             f"llama.cpp cannot steer at layer {item.layer}: use layer 2 or above, or .safetensors."
         )
     writer = GGUFWriter(path, "controlvector")
-    writer.add_string("controlvector.model_hint", item.origin.model_type)
+    writer.add_string("controlvector.model_hint", item.origin.model_type or "unknown")
     writer.add_uint32("controlvector.layer_count", len(tensors))
     writer.add_string(MANIFEST_KEY, manifest)
     for name, tensor in tensors.items():
@@ -105,7 +105,7 @@ def _read_gguf(path: Path) -> tuple[Tensors, dict[str, Any]]:
     from gguf import GGUFReader, dequantize
 
     reader = GGUFReader(path)
-    keys = ("general.architecture", "controlvector.model_hint", MANIFEST_KEY)
+    keys = ("general.architecture", MANIFEST_KEY)
     metadata = {key: reader.fields[key].contents() for key in keys if key in reader.fields}
     if metadata.get("general.architecture") != "controlvector":
         raise InputError(f"{path} is a GGUF file, but not a control vector.")
