@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import frozen
 import pytest
 from helpers import counted_passes, run_cli, tiny_model
 
@@ -12,24 +13,13 @@ from sheaflens.studies.reproduce import plan
 from sheaflens.studies.reproduce.folder import Folder
 from sheaflens.studies.reproduce.published import published_for
 
-# Equal sizes share their compiled kernels.
-TEXTS = ("texts", "displacement_texts", "coordinate_texts", "profile_texts")
-PROMPTS = ("prompts", "sweep_prompts", "repetition_prompts")
-SMALL = replace(
-    plan.QUICK,
-    **dict.fromkeys((*TEXTS, *PROMPTS), 6),
-    **dict.fromkeys(("controls", "profile_controls", "profile_layers", "new_tokens"), 2),
-    **dict.fromkeys(("fit", "fitted_facts", "tested_facts", "grid_points", "points"), 20),
-    pairs=40,
-    kernel_pairs=6,
-)
 QUICK = {"quick": True, "seed": 1}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def small():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "QUICK", SMALL)
+        patch.setattr(plan, "QUICK", frozen.SMALL)
         yield
 
 
@@ -67,6 +57,10 @@ def test_one_page_has_every_table_and_figure(whole):
     assert result["paper.spectrum.gap"] != result["default.spectrum.gap"]
     assert "model-written" in sections(result)[0].title
     assert not any(name in page for name in ("MRPC", "PAWS", "QQP"))
+
+
+def test_the_figures_are_those_that_version_1_stored(whole):
+    frozen.assert_same_figures(whole[1], "reproduce")
 
 
 def test_a_step_gives_what_its_study_gives(whole, model):
