@@ -7,6 +7,16 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from frontend_torch.chats import (
+    Chat,
+    Text,
+    as_chat,
+    has_reply,
+    is_chat,
+    message_span,
+    render,
+    shared_start,
+)
 from frontend_torch.model import Model
 
 Tokens = tuple[int, ...]
@@ -14,30 +24,36 @@ Tokens = tuple[int, ...]
 
 def tokenize(
     model: Model,
-    texts: Sequence[str],
+    texts: Sequence[Text],
     *,
     add_bos: bool = True,
     chat: bool = False,
     reserve: int = 0,
 ) -> list[Tokens]:
-    """Encode texts, refusing any that is empty or leaves no room for `reserve` more tokens.
+    """Encode texts, refusing any that is empty or too long.
 
-    With `add_bos` exactly one BOS comes first, where the tokenizer has one; otherwise the special
-    tokens are the tokenizer's own. With `chat` each text is a user's turn in the chat template.
+    Args:
+        model: Its tokenizer is used.
+        texts: Strings, or chats: lists of messages such as `{"role": "user", "content": "Hi"}`.
+            A chat gets exactly its template's ids, with a fixed date. Unless the assistant spoke
+            last, they end with the prompt for a reply.
+        add_bos: Put exactly one BOS before each string, where the tokenizer has one. Otherwise
+            the special tokens are the tokenizer's own.
+        chat: Read each string as a user's turn in a chat.
+        reserve: How many more tokens must fit in the context.
+
+    Returns:
+        The ids of each text.
     """
-    if isinstance(texts, str) or len(texts) == 0:
-        raise ValueError("Give a list of one or more texts.")
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise ValueError(f"Text {number} is not a string ({text!r:.60}): give plain text.")
-        if not text.strip():
-            raise ValueError(f"Text {number} is empty: remove it.")
+    _check(texts)
     tokenizer = model.tokenizer
-    rendered = [_as_chat(model, text) for text in texts] if chat else list(texts)
-    encoded = tokenizer(rendered, add_special_tokens=not (add_bos or chat), verbose=False)
-    rows = [tuple(ids) for ids in encoded["input_ids"]]
+    plain = {i: text for i, text in enumerate(texts) if isinstance(text, str) and not chat}
+    chats = {i: render(model, as_chat(text)) for i, text in enumerate(texts) if i not in plain}
+    encoded = _encode(model, list(plain.values()), special=not add_bos)
     if add_bos and tokenizer.bos_token_id is not None:
-        rows = [_with_one_bos(row, tokenizer.bos_token_id) for row in rows]
+        encoded = [_with_one_bos(row, tokenizer.bos_token_id) for row in encoded]
+    encoded += _encode(model, list(chats.values()))
+    rows = [row for _, row in sorted(zip([*plain, *chats], encoded, strict=True))]
     for text, row in zip(texts, rows, strict=True):
         if not row:
             raise ValueError(f"The text {quote(text)} gives no tokens: check the tokenizer.")
@@ -50,16 +66,45 @@ def tokenize(
     return rows
 
 
-def quote(text: str) -> str:
-    """The start of a text, on one line, for a message."""
-    return repr(textwrap.shorten(text[:200], 60, placeholder="") or text[:60])
+def reply_columns(model: Model, chat: Chat) -> range:
+    """Which of a chat's tokens are the assistant's last reply, without the template's marks.
+
+    If the assistant has yet to speak, the range is empty and starts after the last token.
+    """
+    text = render(model, chat)
+    start, end = message_span(model, chat) if has_reply(chat) else (len(text), len(text))
+    whole, before, through = _encode(model, [text, text[:start], text[:end]])
+    # A token that straddles an edge, such as a space with the first word, belongs to the reply.
+    first, last = (shared_start(whole, part) for part in (before, through))
+    return range(first, last + (last < len(through)))
 
 
-def _as_chat(model: Model, text: str) -> str:
-    if not model.tokenizer.chat_template:
-        raise ValueError(f"{model.name} has no chat template: turn the chat option off.")
-    turn = [{"role": "user", "content": text}]
-    return model.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+def quote(text: Text) -> str:
+    """The start of a text, or of a chat's last message, on one line."""
+    words = as_chat(text)[-1]["content"]
+    return repr(textwrap.shorten(words[:200], 60, placeholder="") or words[:60])
+
+
+def _check(texts: Sequence[Text]) -> None:
+    if isinstance(texts, str) or len(texts) == 0:
+        raise ValueError("Give a list of one or more texts.")
+    if is_chat(texts):
+        raise ValueError("This is one chat: put it in a list, as in [messages].")
+    for number, text in enumerate(texts, 1):
+        if not (isinstance(text, str) or is_chat(text)):
+            raise ValueError(
+                f"Text {number} is not a string ({text!r:.60}): give plain text, or a list of "
+                "messages that each have a role and content."
+            )
+        if not as_chat(text)[-1]["content"].strip():
+            raise ValueError(f"Text {number} is empty: remove it.")
+
+
+def _encode(model: Model, texts: list[str], *, special: bool = False) -> list[Tokens]:
+    if not texts:
+        return []
+    encoded = model.tokenizer(texts, add_special_tokens=special, verbose=False)
+    return [tuple(ids) for ids in encoded["input_ids"]]
 
 
 def _with_one_bos(row: Tokens, bos: int) -> Tokens:

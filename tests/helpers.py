@@ -5,6 +5,7 @@ import traceback
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import jax
@@ -17,6 +18,7 @@ from tokenizers import processors
 from bench.models import sample_tokenizer
 from frontend_torch import Model
 from frontend_torch.loading import load as loading
+from frontend_torch.quantised import never_repack
 from sheaflens import cli
 
 VOCAB = 600
@@ -44,6 +46,25 @@ FAMILIES = {
     "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},  # its blocks return tuples
     "cohere": {**LLAMA_LIKE, "logit_scale": 0.5},
 }
+RECURRENT = {
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 4, "state_size": 4},
+    "mamba2": {
+        **{"hidden_size": 32, "num_hidden_layers": 4, "state_size": 4},
+        **{"num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 8},
+    },
+    "rwkv": {"hidden_size": 32, "num_hidden_layers": 4, "context_length": 160},
+}
+HYBRID = {
+    "lfm2": {**LLAMA_LIKE, "layer_types": ["conv", "full_attention"] * 2},
+    "jamba": {
+        **LLAMA_LIKE,
+        **{"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2, "mamba_d_state": 4},
+        "use_mamba_kernels": False,
+    },
+}
+CONFIGS = FAMILIES | RECURRENT | HYBRID
+# Every name that `tiny_model` takes. "lora" is GPT-2 in a PeftModel, and "nf4" a Llama of width 64.
+KINDS = (*CONFIGS, "lora", "nf4")
 
 
 def tiny_tokenizer(adds_bos=False):
@@ -55,7 +76,11 @@ def tiny_tokenizer(adds_bos=False):
 
 
 def tiny_model(family, tokenizer, seed=0, **changes):
-    options = {"initializer_range": 0.2, "vocab_size": VOCAB, **FAMILIES[family], **changes}
+    if family == "lora":
+        return with_adapter(tiny_model("gpt2", tokenizer, seed, **changes))
+    if family == "nf4":
+        return in_four_bits(tiny_model("llama", tokenizer, seed, hidden_size=64, **changes))
+    options = {"initializer_range": 0.2, "vocab_size": VOCAB, **CONFIGS[family], **changes}
     config = transformers.AutoConfig.for_model(
         family, bos_token_id=0, eos_token_id=1, pad_token_id=1, **options
     )
@@ -63,6 +88,33 @@ def tiny_model(family, tokenizer, seed=0, **changes):
         torch.manual_seed(seed)
         hf = transformers.AutoModelForCausalLM.from_config(config)
     return Model(hf.eval(), tokenizer)
+
+
+def with_adapter(model):
+    """The model in a PeftModel, with a random LoRA on every linear layer of its blocks."""
+    import peft
+
+    transposed = model.config.model_type == "gpt2"
+    config = peft.LoraConfig(
+        r=4, target_modules="all-linear", init_lora_weights=False, fan_in_fan_out=transposed
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return Model(peft.get_peft_model(model.hf, config).eval(), model.tokenizer)
+
+
+def in_four_bits(model, **options):
+    """The model as a user would load it in nf4 and wrap it."""
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", **options
+    )
+    with TemporaryDirectory() as folder:
+        model.hf.save_pretrained(folder)
+        hf = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, quantization_config=config, device_map="cpu"
+        )
+    never_repack(hf)  # so that a plain pass is the same on every CPU
+    return Model(hf, model.tokenizer)
 
 
 def lens_model(family, tokenizer, **changes):
