@@ -120,4 +120,6 @@ def categories(table: Table, name: str) -> list[str]:
                 "thousands separator; write numbers without one, like 1234.5.",
             )
     spellings: dict[float | str, str] = {}
-    return [spellings.setdefault(cell if (n := number(cell)) is None else n, cell) for cell in cells]
+    return [
+        spellings.setdefault(cell if (n := number(cell)) is None else n, cell) for cell in cells
+    ]

@@ -31,7 +31,7 @@ def read_task(
     chat: bool = False,
     separator: str | None = None,
 ) -> Task:
-    """Read a task of 20 or more prompts.
+    """Read a task.
 
     Args:
         source: a table in any input format, a TOML file that holds or names one, or a list of
@@ -49,7 +49,9 @@ def read_task(
     Example:
         task = sl.read_task("pairs.csv", columns="prompt=base,corrupt=source")
     """
-    renames, symmetry = column_renames(columns, COLUMNS, FLAG), list[str]()
+    ours, symmetry = {key(name): name for name in COLUMNS}, list[str]()
+    given = column_renames(columns, list(ours), FLAG)
+    renames = {ours[name]: theirs for name, theirs in given.items()}
     if not isinstance(source, str | os.PathLike):
         table = read_table(_as_file(source), SCHEMA, renames)[0]
     elif (file := open_file(source)).suffix != ".toml":
@@ -69,7 +71,6 @@ def read_task(
         else:
             table = _inline(file, prompts)
     task = replace(_from_table(cells.with_spellings(table), chat), symmetry=tuple(symmetry))
-    task.check_size()
     if all(_UNSPACED.search(prompt.text[-1]) for prompt in task.prompts):
         task = replace(task, separator="")
     task = _greater_than(task)

@@ -105,10 +105,13 @@ class Task:
 
     def divide(self, shares: Sequence[float], seed: int = 0) -> list[Task]:
         """Parts of about these relative sizes, balanced by class, which have no text in common."""
-        # Sorting first makes the parts independent of the order of the file's rows.
+        return self.shuffled(seed)._divided(shares)
+
+    def shuffled(self, seed: int = 0) -> Task:
+        """The rows in a random order that does not depend on the order that they had."""
         order = sorted(range(len(self)), key=lambda row: repr(self.prompts[row]))
         random.Random(seed).shuffle(order)
-        return self.take(order)._divided(shares)
+        return self.take(order)
 
     def without(self, texts: Collection[str], why: str) -> Task:
         """The rows whose prompt and twin are not among `texts`. `why` ends the note on the rest."""
@@ -152,7 +155,9 @@ class Task:
         task.check_classes()
         conditions = [prompt.condition for prompt in task.prompts]
         count, most = len(set(conditions)), rules.MOST_CONDITIONS
-        if count > 1 and (why := rules.class_problem(conditions, rules.FEWEST_IN_CLASS, "condition")):
+        if count > 1 and (
+            why := rules.class_problem(conditions, rules.FEWEST_IN_CLASS, "condition")
+        ):
             raise self.error(why)
         if count > most:
             raise self.error(f"{count} conditions are over the limit of {most}; merge some.")

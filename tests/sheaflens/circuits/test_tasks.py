@@ -57,7 +57,6 @@ def test_a_task_reads_alike_from_a_table_toml_and_python(write):
         ([f"p{i},{i or 'NA'},is,are" for i in range(40)], "'NA' is not a number"),
         ([f"p{i},{i * 50:_},is,are".replace("_", ".") for i in range(40)], "thousands separator"),
         (ROWS[:39], "39 distinct prompts are too few; give 40"),
-        (ROWS[:19], "19 distinct prompts are too few; give 20"),
     ],
 )
 def test_bad_tasks_are_refused(write, rows, message):
@@ -79,7 +78,10 @@ def test_token_ids_are_not_text(write):
 
 
 def test_a_chat_keeps_its_turns_and_marks():
-    chat = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Is [[x:it]] so"}]
+    chat = [
+        {"role": "system", "content": "Be brief"},
+        {"role": "user", "content": "Is [[x:it]] so"},
+    ]
     prompt = Prompt.marked(chat)
     assert prompt.chat == [chat[0], {"role": "user", "content": "Is it so"}]
     assert prompt.text[: prompt.marks["x"] + 1].endswith("Is it")
