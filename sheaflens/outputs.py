@@ -10,11 +10,17 @@ from pathlib import Path
 from sheaflens.errors import InputError
 
 FILE_SUFFIXES = (".csv", ".html", ".json", ".npy", ".npz", ".pdf", ".png", ".pt", ".pth", ".svg")
+LITTER = ("thumbs.db", "desktop.ini")  # what Windows leaves; other systems hide theirs with a dot
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, without hidden files such as .DS_Store, which no output replaces."""
+    return [path for path in folder.glob("[!.]*") if path.name.lower() not in LITTER]
 
 
 def check_free(path: Path, *, folder_ok: bool = False) -> None:
     """Refuse a path that is taken or cannot be written. `folder_ok` accepts an empty folder."""
-    if os.path.lexists(path) and not (folder_ok and path.is_dir() and not any(path.iterdir())):
+    if os.path.lexists(path) and not (folder_ok and path.is_dir() and not contents(path)):
         state = "holds files" if path.is_dir() and folder_ok else "exists"
         raise InputError(f"{path} already {state}, and nothing is overwritten: choose a new path.")
     if folder_ok and path.suffix.lower() in FILE_SUFFIXES:
@@ -54,7 +60,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         write_atomically(folder / name, data)
 

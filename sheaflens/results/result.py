@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,16 +9,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from sheaflens.errors import InputError
-from sheaflens.outputs import check_version, staged, write_files
+from sheaflens.outputs import staged, write_files
 from sheaflens.results.answer import Answer
 from sheaflens.results.figure import Figure
-from sheaflens.results.plain import plain
 
 if TYPE_CHECKING:
     import pyarrow
-
-FORMAT_VERSION = 1
 
 T = TypeVar("T")
 
@@ -72,45 +67,22 @@ class Result:
         return as_arrow(self)
 
     def to_json(self) -> str:
-        summary = {
-            name: {k: v for k, v in vars(figure).items() if k != "null" or v is not None}
-            for name, figure in self.summary.items()
-        }
-        fields = {"format_version": FORMAT_VERSION, **vars(self), "summary": summary}
-        del fields["artifacts"]
-        return json.dumps(plain(fields), ensure_ascii=False, allow_nan=False, indent=1)
+        """The text of result.json, which `sl.load` reads."""
+        from sheaflens.storage.results import result_json
+
+        return result_json(self)
 
     @classmethod
     def from_json(cls, path: Path) -> Result:
-        import msgspec
+        from sheaflens.storage.results import read_result
 
-        try:
-            fields = json.loads(path.read_text(encoding="utf-8"))
-            check_version(path, fields.pop("format_version"), FORMAT_VERSION)
-            summary = {name: Figure(**figure) for name, figure in fields["summary"].items()}
-            answers = msgspec.convert(fields.get("answers", {}), dict[str, Answer])
-            return cls(
-                **{
-                    **fields,
-                    "summary": summary,
-                    "notes": tuple(fields["notes"]),
-                    "answers": answers,
-                }
-            )
-        except (json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged or is not a result ({error}): copy or save it again."
-            ) from error
+        return read_result(path)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write result.json, report.html, plots/ and the artifacts to a new or empty folder."""
-        from sheaflens.report.page import report_files
         from sheaflens.storage.items import save
 
-        with staged(Path(folder), folder_ok=True) as draft:
-            write_files(draft, report_files(self))
-            for name, artifact in self.artifacts.items():
-                save(artifact, draft / name)
+        save(self, folder)
 
     def save_plots(
         self, folder: str | os.PathLike[str], format: Literal["pdf", "svg"] = "pdf"

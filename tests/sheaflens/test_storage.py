@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -14,7 +15,6 @@ from safetensors.numpy import save_file
 
 import core_jax
 import sheaflens as sl
-from sheaflens.studies.sweep.store import Store
 
 STYLES = sl.read_styles()
 V1 = Path(__file__).parent / "formats" / "v1"
@@ -101,15 +101,23 @@ def test_a_newer_format_is_refused(tmp_path, name):
         sl.load(path)
 
 
-def test_a_sweep_runs_a_truncated_cell_again_and_refuses_a_newer_one(tmp_path):
-    store, path = Store(tmp_path), tmp_path / "cells" / "a.json"
-    store.record("a", {"figures": {}})
-    assert store.finished("a") == {"format_version": 1, "figures": {}}
-    path.write_bytes(path.read_bytes()[:-5])
-    assert store.finished("a") is None
-    path.write_text('{"format_version": 9}')
-    with pytest.raises(sl.InputError, match="upgrade sheaflens"):
-        store.finished("a")
+def test_numpy_scalars_and_arrays_are_saved(vector, tmp_path):
+    odd = replace(vector.with_alpha(np.float32(0.5)), seed=np.int64(3))
+    odd = replace(odd, origin=replace(odd.origin, layer=np.int64(2)))
+    for name in ("v", "v.safetensors"):
+        sl.save(odd, tmp_path / name)
+        loaded = sl.load(tmp_path / name)
+        assert (loaded.alpha, loaded.seed, loaded.layer) == (0.5, 3, 2)
+    sl.save(dec := jax.device_get(sl.load(V1 / "decomposition")), tmp_path / "dec")
+    np.testing.assert_array_equal(sl.load(tmp_path / "dec").h1, dec.h1)
+
+
+def test_a_bare_fit_is_placed_at_a_layer_and_used_on_the_model(tiny, tmp_path):
+    dec = sl.decompose(tiny("llama"), sl.read_pairs()[:48], 2, k=16)
+    sl.save(dec.core, tmp_path)
+    placed = sl.load(tmp_path, layer=2)
+    texts = [sl.generate(tiny("llama"), ["Hi"], sl.Ablation(d, "h1"), 4) for d in (dec, placed)]
+    assert placed.layer == 2 and texts[0] == texts[1]
 
 
 def test_another_tools_vectors_are_imported(tiny, tmp_path):

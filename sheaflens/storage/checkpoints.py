@@ -1,0 +1,88 @@
+"""Arrays and their manifest as a folder: sheaflens.json beside an orbax checkpoint."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import core_jax
+from sheaflens.errors import InputError
+from sheaflens.objects.decomposition import Decomposition, located
+from sheaflens.objects.origin import Origin
+from sheaflens.objects.vectors import SteeringVector
+from sheaflens.outputs import check_version, staged
+from sheaflens.storage import fields
+from sheaflens.storage.fields import FORMAT_VERSION, known, stored
+
+MANIFEST = "sheaflens.json"
+
+Manifest = dict[str, Any]
+Arrays = dict[str, Any]
+
+
+def write_checkpoint(item: Any, path: Path) -> None:
+    import orbax.checkpoint as ocp
+
+    manifest, arrays = describe(item)
+    with staged(path, folder_ok=True) as draft, ocp.StandardCheckpointer() as checkpointer:
+        draft.mkdir()
+        checkpointer.save(draft / "arrays", arrays)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def read_checkpoint(path: Path, layer: int | None) -> Any:
+    """`layer` places a bare fit, which does not know its own."""
+    import orbax.checkpoint as ocp
+
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        check_version(path, manifest["format_version"], FORMAT_VERSION)
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            item = rebuild(path, manifest, checkpointer.restore(path.absolute() / "arrays"))
+    except InputError:
+        raise
+    except Exception as error:  # orbax reports a damaged array as a bare Exception
+        raise InputError(f"{path} is damaged or incomplete: copy or save it again.") from error
+    if type(item) is not core_jax.Decomposition or layer is None:
+        return item
+    if item.h0.ndim > 2:
+        raise InputError(f"{path} holds a batch of fits, so it has no one layer: save each alone.")
+    return located(item, Origin(int(layer), len(item.h0)))
+
+
+def describe(item: Any) -> tuple[Manifest, Arrays]:
+    """The manifest, and the arrays on the host so that they open on any device."""
+    if isinstance(item, core_jax.Decomposition):
+        manifest = {"kind": "decomposition", "restriction": item.restriction}
+        arrays = {name: getattr(item, name) for name in fields.DECOMPOSITION_ARRAYS}
+    elif isinstance(item, SteeringVector):
+        manifest = {"kind": "vector", **stored(item, fields.VECTOR)}
+        arrays = {"direction": item.direction}
+    else:
+        raise InputError(
+            f"Cannot save a {type(item).__name__}: give a result, a decomposition, a subspace or "
+            "a steering vector."
+        )
+    origin = {"origin": stored(item.origin, fields.ORIGIN)} if hasattr(item, "origin") else {}
+    on_host = {name: np.asarray(array) for name, array in jax.device_get(arrays).items()}
+    return {"format_version": FORMAT_VERSION, **manifest, **origin}, on_host
+
+
+def rebuild(path: Path, manifest: Manifest, arrays: Arrays) -> Any:
+    """Versions 1 and 2 name the same fields."""
+    check_version(path, manifest["format_version"], FORMAT_VERSION)
+    arrays = {name: jnp.asarray(array) for name, array in arrays.items()}
+    if manifest["kind"] == "vector":
+        origin = _origin(manifest["origin"])
+        return SteeringVector(arrays["direction"], origin=origin, **known(manifest, fields.VECTOR))
+    fit = known(arrays, fields.DECOMPOSITION_ARRAYS) | {"restriction": manifest["restriction"]}
+    if "origin" not in manifest:
+        return core_jax.Decomposition(**fit)
+    return Decomposition(**fit, origin=_origin(manifest["origin"]))
+
+
+def _origin(kept: Manifest) -> Origin:
+    return Origin.from_json(known(kept, fields.ORIGIN))
