@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.hooks import States, at_layer, before, inference, recorder, run, stop
+from frontend_torch.hooks import States, at_layer, before, inference, on_output, recorder, run, stop
 from frontend_torch.model import Model
 
 PROMPTS = ((3, 4, 5, 9), (6, 7, 8, 9))
@@ -31,6 +30,8 @@ class Parts:
     norms: Sequence[nn.Module]  # between `output` and the stream, as in Gemma 2
     mlp: nn.Module  # the MLP, the experts, or a norm after them
     parallel: bool  # the MLP does not read this block's attention
+    down: nn.Module | None  # takes the MLP's neurons; a mixture of experts has none
+    n_neurons: int
 
     @property
     def writer(self) -> nn.Module:
@@ -51,35 +52,35 @@ class Call(NamedTuple):
     in_tuple: bool
 
 
-_traced: WeakKeyDictionary[Model, Anatomy] = WeakKeyDictionary()
-
-
 def head_shape(model: Model) -> tuple[int, int]:
     """The number of query heads, and the width of each."""
     varying = getattr(model.config, "per_layer_attributes", None) or set()
     alike = varying.isdisjoint({"num_attention_heads", "head_dim"})
     if not (count := alike and getattr(model.config, "num_attention_heads", 0)):
         raise ValueError(
-            f"{model.name} does not have the same attention heads in every block: use another "
-            "model for the lens."
+            f"{model.name} does not have the same attention heads in every block: use the "
+            "residual stream, or another model."
         )
     return count, getattr(model.config, "head_dim", None) or model.width // count
 
 
 def parts(model: Model, layer: int) -> Parts:
-    """A block's parts, as of the last `trace`."""
-    known = model in _traced and layer in _traced[model].blocks
-    blocks = (_traced[model] if known else trace(model)).blocks
+    """The parts of the zero-based block `layer`."""
+    blocks = trace(model).blocks
     if layer not in blocks:
         raise ValueError(
             f"Block {layer} of {model.name} does not simply add attention heads and an MLP to the "
-            "stream, so they have no writes of their own: use another model for the lens."
+            "stream, so they have no writes of their own: use the residual stream, or another model."
         )
     return blocks[layer]
 
 
 def trace(model: Model) -> Anatomy:
     """Look at the model as it is now, since a hook or an adapter can change what adds up."""
+    return model.known("anatomy", lambda: _trace(model))
+
+
+def _trace(model: Model) -> Anatomy:
     calls: list[Call] = []
     embedded: list[States] = []
     unembedded: list[States] = []
@@ -96,7 +97,7 @@ def trace(model: Model) -> Anatomy:
         for module in model.hf.modules():
             # A hook on a block edits the stream, and is no part of what the block adds.
             first = module in model.blocks
-            stack.enter_context(module.register_forward_hook(note, with_kwargs=True, prepend=first))
+            stack.enter_context(on_output(module, note, first=first))
         for change in (recorder(unembedded), stop):
             stack.enter_context(before(model.hf.get_output_embeddings(), change))
         run(model, torch.tensor(PROMPTS, device=model.device))
@@ -112,8 +113,7 @@ def trace(model: Model) -> Anatomy:
     after = max(i for i, call in enumerate(calls) if call.module is model.blocks[-1])
     readout = _chain(calls[after + 1 :], calls[after])
     reached = _equal(readout[-1].result, _last(unembedded[0]))
-    _traced[model] = Anatomy(blocks, [call.module for call in readout[1:]] if reached else None)
-    return _traced[model]
+    return Anatomy(blocks, [call.module for call in readout[1:]] if reached else None)
 
 
 def _parts(model: Model, calls: Sequence[Call], start: Last, end: Last) -> Parts | None:
@@ -138,7 +138,20 @@ def _parts(model: Model, calls: Sequence[Call], start: Last, end: Last) -> Parts
     if not (owners and adds_up) or _equal(mlp.result, written):
         return None
     norms = [call.module for call in chain[1:]]
-    return Parts(owners[0], output.module, norms, mlp.module, not _sees_context(mlp.result))
+    down = _projection(writers, mlp)
+    neurons = (down.module, down.given.shape[1]) if down else (None, 0)
+    parallel = not _sees_context(mlp.result)
+    return Parts(owners[0], output.module, norms, mlp.module, parallel, *neurons)
+
+
+def _projection(writers: Sequence[Call], mlp: Call) -> Call | None:
+    """The outermost linear layer whose result, after any norms, is what the MLP adds."""
+    norms = [call for call in writers if all(p.ndim < 2 for p in call.module.parameters())]
+    for call in reversed(writers):
+        linear = getattr(getattr(call.module, "weight", None), "ndim", 0) == 2
+        if linear and any(_equal(link.result, mlp.result) for link in _chain(norms, call)):
+            return call
+    return None
 
 
 def _chain(calls: Sequence[Call], first: Call) -> list[Call]:

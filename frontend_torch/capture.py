@@ -1,20 +1,23 @@
-"""Read the residual stream: any set of layers in one pass, stopping after the deepest."""
+"""Read activations: any set of sites in one pass, pooled or token by token."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from frontend_torch.hooks import States, at_layer, inference, run, stop
+from frontend_torch.batching import column_mask
+from frontend_torch.hooks import States, inference
 from frontend_torch.model import Model
-from frontend_torch.progress import progress
-from frontend_torch.tokens import Tokens, pad, quote, sorted_batches
+from frontend_torch.reading import read_batches
+from frontend_torch.sites import Site
+from frontend_torch.taps import as_site, site_width
+from frontend_torch.tokens import Tokens, quote
 
+Place = TypeVar("Place", bound=Site | int)  # a number is that layer of the residual stream
 Pooling = Literal["mean", "last"]
 Mask = Bool[Tensor, "rows time"]
 
@@ -31,52 +34,77 @@ class Pooled:
 
 @dataclass(frozen=True)
 class Stream:
-    """Every token's state at one layer, a tensor a text. `kept` is False at sinks."""
+    """Every token's activations at one site, a tensor a text.
 
-    layer: int
+    `residual` is the stream that enters the site's block, and `kept` is False at its sinks.
+    """
+
+    site: Site
     tokens: Sequence[Tokens]
     states: Sequence[Float[Tensor, "time width"]]
     kept: Sequence[Bool[Tensor, " time"]]
+    residual: Sequence[Float[Tensor, "time stream_width"]]
+
+    @cached_property
+    def columns(self) -> list[list[int]]:
+        """Where each text's kept tokens are."""
+        return [kept.nonzero()[:, 0].tolist() for kept in self.kept]
 
     def kept_states(self) -> Float[Tensor, "tokens width"]:
         return torch.cat(list(self.states))[torch.cat(list(self.kept))].float()
 
 
+class _Read(NamedTuple):
+    texts: list[int]
+    states: States
+    residual: States
+    norms: Float[Tensor, "rows time"]
+    kept: Mask
+
+
 def capture_pooled(
     model: Model,
     tokens: Sequence[Tokens],
-    layers: Sequence[int],
+    places: Sequence[Place],
     *,
     pooling: Pooling = "mean",
     skip_sinks: bool = True,
-) -> dict[int, Pooled]:
-    """Pool each text at each layer. Token states are dropped batch by batch."""
+    columns: Sequence[Sequence[int]] | None = None,
+) -> dict[Place, Pooled]:
+    """Pool each text at each place, over its `columns` if given. Token states are not kept."""
     if pooling not in ("mean", "last"):
         raise ValueError(f"Unknown pooling {pooling!r}: use mean or last.")
-    shape = (len(tokens), model.width)
-    vectors = {n: torch.empty(shape, dtype=torch.float32, device=model.device) for n in layers}
-    norms: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+    widths = {place: site_width(model, as_site(model, place)) for place in places}
+    like = torch.empty(0, dtype=torch.float32, device=model.device)
+    vectors = {place: like.new_empty(len(tokens), width) for place, width in widths.items()}
+    norms: dict[Place, list[Tensor]] = {place: [] for place in places}
     with inference(model):
-        for batch, layer, states, norm, kept in _read(model, tokens, layers, skip_sinks):
-            vectors[layer][batch] = pool(states, kept, pooling).to(model.device)
-            norms[layer].append(norm[kept])
-    return {n: Pooled(vectors[n], torch.cat(norms[n]).median().item()) for n in layers}
+        for place, read in _read(model, tokens, places, skip_sinks, columns):
+            vectors[place][read.texts] = pool(read.states, read.kept, pooling).to(model.device)
+            norms[place].append(read.norms[read.kept])
+    return {p: Pooled(vectors[p], torch.cat(norms[p]).median().item()) for p in places}
 
 
 def capture_streams(
-    model: Model, tokens: Sequence[Tokens], layers: Sequence[int], *, skip_sinks: bool = True
-) -> dict[int, Stream]:
-    """Keep every token's state at each layer, for replay."""
-    states, kept = {}, {}
+    model: Model,
+    tokens: Sequence[Tokens],
+    places: Sequence[Place],
+    *,
+    skip_sinks: bool = True,
+    columns: Sequence[Sequence[int]] | None = None,
+) -> dict[Place, Stream]:
+    """Keep every token's activations at each place. Only `columns`, if given, count as kept."""
+    found: dict[Place, dict[int, list[Tensor]]] = {place: {} for place in places}
     with inference(model):
-        for batch, layer, hidden, _, mask in _read(model, tokens, layers, skip_sinks):
-            for row, text in enumerate(batch):
-                length = len(tokens[text])
-                states[layer, text], kept[layer, text] = hidden[row, :length], mask[row, :length]
-    texts = range(len(tokens))
+        for place, read in _read(model, tokens, places, skip_sinks, columns):
+            for row, text in enumerate(read.texts):
+                arrays = (read.states, read.kept, read.residual)
+                found[place][text] = [array[row, : len(tokens[text])] for array in arrays]
     return {
-        n: Stream(n, tokens, [states[n, i] for i in texts], [kept[n, i] for i in texts])
-        for n in layers
+        place: Stream(
+            as_site(model, place), tokens, *zip(*map(rows.get, sorted(rows)), strict=True)
+        )
+        for place, rows in found.items()
     }
 
 
@@ -99,36 +127,36 @@ def token_norms(states: Float[Tensor, "*tokens width"]) -> Float[Tensor, " *toke
 
 
 def _read(
-    model: Model, tokens: Sequence[Tokens], layers: Sequence[int], skip_sinks: bool
-) -> Iterator[tuple[list[int], int, States, Float[Tensor, "rows time"], Mask]]:
-    layers = sorted({model.layer(layer) for layer in layers})
-    seen: dict[int, States] = {}
-
-    def record(layer: int, states: States) -> States:
-        seen[layer] = states.clone()  # the next block may write in place
-        return states
-
-    batches = sorted_batches([len(row) for row in tokens], model.token_budget)
-    for batch in progress(batches, "Reading texts"):
-        rows = [tokens[i] for i in batch]
-        ids, real = pad(rows, model.device)
-        with ExitStack() as stack:
-            for layer in layers:
-                stack.enter_context(at_layer(model, layer, partial(record, layer)))
-            stack.enter_context(at_layer(model, layers[-1], stop))
-            run(model, ids)
-        for layer in layers:
-            states = seen.pop(layer)
-            norms, real = token_norms(states), real.to(states.device)
-            kept = without_sinks(norms, real) if skip_sinks else real
-            _check(model, rows, layer, (real & ~norms.isfinite()).any(1), ~kept.any(1))
-            yield batch, layer, states, norms, kept
+    model: Model,
+    tokens: Sequence[Tokens],
+    places: Sequence[Place],
+    skip_sinks: bool,
+    columns: Sequence[Sequence[int]] | None,
+) -> Iterator[tuple[Place, _Read]]:
+    """Sinks are those of the residual stream: a head's own norm varies widely in ordinary use."""
+    sites = {place: as_site(model, place) for place in places}
+    streams = {place: Site.residual(site.block) for place, site in sites.items()}
+    for batch in read_batches(model, tokens, [*sites.values(), *streams.values()]):
+        rows = [tokens[i] for i in batch.texts]
+        time = range(max(map(len, rows)))
+        real = torch.arange(len(time)) < torch.tensor(list(map(len, rows)))[:, None]
+        chosen = real if columns is None else column_mask([columns[i] for i in batch.texts], time)
+        for place in sorted(sites, key=lambda place: sites[place].stage):
+            states, residual = batch.states[sites[place]], batch.states[streams[place]]
+            norms, kept = token_norms(states), real.to(states.device)
+            overflowed = (kept & ~norms.isfinite()).any(1)
+            if skip_sinks:
+                sizes = norms if residual is states else token_norms(residual).to(norms.device)
+                kept = without_sinks(sizes, kept)
+            kept = kept & chosen.to(kept.device)
+            _check(model, rows, sites[place], overflowed, ~kept.any(1))
+            yield place, _Read(batch.texts, states, residual, norms, kept)
 
 
 def _check(
     model: Model,
     rows: Sequence[Tokens],
-    layer: int,
+    site: Site,
     overflowed: Bool[Tensor, " rows"],
     empty: Bool[Tensor, " rows"],
 ) -> None:
@@ -139,6 +167,6 @@ def _check(
     text = quote(model.tokenizer.decode(rows[row]))
     if overflowed[row]:
         raise ValueError(
-            f"Layer {layer} is inf or NaN on the text {text}: use bfloat16 or float32."
+            f"{site.words[0].upper()}{site.words[1:]} is inf or NaN on the text {text}: use bfloat16 or float32."
         )
-    raise ValueError(f"The text {text} has only attention sinks at layer {layer}: lengthen it.")
+    raise ValueError(f"The text {text} has only attention sinks at {site.words}: lengthen it.")

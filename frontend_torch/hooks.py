@@ -5,10 +5,10 @@ logit scaling of its family without code for that family.
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float
@@ -16,10 +16,11 @@ from torch import Tensor, nn
 
 from frontend_torch.kernels import faster_forwards
 from frontend_torch.model import Model
+from frontend_torch.quantised import unpacked
+from frontend_torch.scope import current_scope, lock_of, uncompiled
 
 States = Float[Tensor, "rows time width"]
-
-_extras: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
+Change = Callable[[States], States]
 
 
 class Stop(Exception):
@@ -30,7 +31,7 @@ def stop(states: States) -> States:
     raise Stop
 
 
-def recorder(seen: list[States]) -> Callable[[States], States]:
+def recorder(seen: list[States]) -> Change:
     """A change that only appends a copy to `seen`: the next block may write in place."""
 
     def record(states: States) -> States:
@@ -40,22 +41,58 @@ def recorder(seen: list[States]) -> Callable[[States], States]:
     return record
 
 
-def at_layer(
-    model: Model, layer: int, change: Callable[[States], States]
-) -> AbstractContextManager[Any]:
-    """Pass the residual stream after `layer` blocks through `change`."""
-    if layer == 0:
-        return before(model.blocks[0], change)
+def on_input(module: nn.Module, hook: Callable[..., Any]) -> AbstractContextManager[Any]:
+    """Call `hook(module, args, kwargs)` before the module runs, in this scope's passes only."""
+    return module.register_forward_pre_hook(_scoped(hook, _nothing), with_kwargs=True)
 
-    def hook(module: nn.Module, args: Any, output: Any) -> Any:
+
+def on_output(
+    module: nn.Module, hook: Callable[..., Any], *, first: bool = False
+) -> AbstractContextManager[Any]:
+    """Call `hook(module, args, kwargs, output)` after it has run, in this scope's passes only."""
+    return module.register_forward_hook(_scoped(hook, _nothing), with_kwargs=True, prepend=first)
+
+
+def overridden(module: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Run `forward` in place of the module's own, in this scope's passes only."""
+    return replaced(module, "forward", _scoped(forward, module.forward))
+
+
+def _scoped(
+    ours: Callable[..., Any],
+    otherwise: Callable[..., Any],
+    scope: Callable[[], object] = current_scope,
+) -> Callable[..., Any]:
+    owner = scope()
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        return (ours if scope() == owner else otherwise)(*args, **kwargs)
+
+    dispatch.scoped = True  # type: ignore[attr-defined]
+    return dispatch
+
+
+def _nothing(*args: Any) -> None:
+    return None
+
+
+def at_layer(model: Model, layer: int, change: Change) -> AbstractContextManager[Any]:
+    """Pass the residual stream after `layer` blocks through `change`."""
+    return after(model.blocks[layer - 1], change) if layer else before(model.blocks[0], change)
+
+
+def after(module: nn.Module, change: Change) -> AbstractContextManager[Any]:
+    """Pass a module's first result through `change`."""
+
+    def hook(module: nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
         if isinstance(output, Tensor):
             return change(output)
         return (change(output[0]), *output[1:])
 
-    return model.blocks[layer - 1].register_forward_hook(hook)
+    return on_output(module, hook)
 
 
-def before(module: nn.Module, change: Callable[[States], States]) -> AbstractContextManager[Any]:
+def before(module: nn.Module, change: Change) -> AbstractContextManager[Any]:
     """Pass a module's first argument through `change`."""
 
     def hook(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -63,7 +100,7 @@ def before(module: nn.Module, change: Callable[[States], States]) -> AbstractCon
             return (change(args[0]), *args[1:]), kwargs
         return args, {**kwargs, "hidden_states": change(kwargs["hidden_states"])}
 
-    return module.register_forward_pre_hook(hook, with_kwargs=True)
+    return on_input(module, hook)
 
 
 @contextmanager
@@ -81,48 +118,65 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextmanager
 def starting_at(model: Model, layer: int, states: States) -> Iterator[None]:
     """Skip the blocks below `layer`, and start from `states` instead."""
-    extras = _extra_outputs(model)
+    extras = model.known("extra outputs", lambda: _extra_outputs(model))
 
     def skip(hidden_states: States, *args: Any, **kwargs: Any) -> Any:
         return hidden_states if extras < 0 else (hidden_states, *[None] * extras)
 
     with ExitStack() as stack:
         for block in model.blocks[:layer]:
-            stack.enter_context(replaced(block, "forward", skip))
+            stack.enter_context(overridden(block, skip))
         stack.enter_context(at_layer(model, layer, states.to))
         yield
 
 
 def _extra_outputs(model: Model) -> int:
     """How many values follow the stream in a block's tuple; -1 if it returns a bare tensor."""
-    if model not in _extras:
+    outputs: list[Any] = []
 
-        def record(module: nn.Module, args: Any, output: Any) -> None:
-            _extras[model] = -1 if isinstance(output, Tensor) else len(output) - 1
-            raise Stop
+    def record(module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        outputs.append(output)
+        raise Stop
 
-        with model.blocks[0].register_forward_hook(record):
-            run(model, torch.ones(1, 2, dtype=torch.long, device=model.device))
-    return _extras[model]
+    with inference(model), on_output(model.blocks[0], record):
+        run(model, torch.ones(1, 2, dtype=torch.long, device=model.device))
+    return -1 if isinstance(outputs[0], Tensor) else len(outputs[0]) - 1
 
 
 @contextmanager
 def inference(model: Model) -> Iterator[None]:
-    """No gradients, no dropout, and the faster forms of modules."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        for module in model.hf.modules():
-            if module.training:
-                stack.enter_context(replaced(module, "training", False))
-        for module, forward in faster_forwards(model):
-            stack.enter_context(replaced(module, "forward", forward))
+    """No gradients, no dropout, and the faster forms of modules. Our other threads wait."""
+    with lock_of(model.hf), torch.no_grad(), ExitStack() as stack:
+        if not model.busy:
+            model.notice_changes()
+            stack.enter_context(replaced(model, "busy", True))
+            stack.enter_context(uncompiled(model.hf))
+            stack.enter_context(unpacked(model.hf))
+            for module in model.hf.modules():
+                if module.training:
+                    stack.enter_context(replaced(module, "training", False))
+            for module, forward in faster_forwards(model):
+                faster = _scoped(forward, module.forward, threading.get_ident)
+                stack.enter_context(replaced(module, "forward", faster))
+        yield
+
+
+@contextmanager
+def differentiable(model: Model) -> Iterator[None]:
+    """As `inference`, with gradients for activations but none for weights."""
+    with inference(model), ExitStack() as stack:
+        for parameter in model.hf.parameters():
+            if parameter.requires_grad:
+                stack.callback(parameter.requires_grad_, True)
+                parameter.requires_grad_(False)
+        stack.enter_context(torch.enable_grad())
         yield
 
 
 def cache_inputs(model: Model, cache: Any) -> dict[str, Any]:
     """The inputs that make `run` use a cache. Its argument's name depends on the release."""
-    renamed = "cache" in inspect.signature(model.hf.forward).parameters
-    return {"cache" if renamed else "past_key_values": cache, "use_cache": True}
+    names = model.known("arguments", lambda: set(inspect.signature(model.hf.forward).parameters))
+    return {"cache" if "cache" in names else "past_key_values": cache, "use_cache": True}
 
 
 def run(model: Model, ids: Tensor, **inputs: Any) -> Any:

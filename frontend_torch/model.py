@@ -1,10 +1,16 @@
 """A Hugging Face causal language model, and where its parts are."""
 
+import operator
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+
+from frontend_torch.scope import lock_of, own_scope
+
+T = TypeVar("T")
 
 # A CPU is at full speed with activations that still fit its cache; a GPU needs far more rows.
 CPU_TOKEN_BUDGET = 1536
@@ -34,6 +40,9 @@ class Model:
         self.hf = hf
         self.tokenizer = tokenizer
         self.revision: str | None = None  # the hub commit, which only `load_model` can know
+        self.loaded_as: str | None = None  # the name that `load_model` was given
+        self.untrained: int | None = None  # the seed of its fresh weights
+        self.base: dict[str, str | None] | None = None  # an adapter's base model and commit
         self.config = hf.config.get_text_config(decoder=True)
         path = _find_blocks(hf, self.config, blocks)
         self.blocks: list[nn.Module] = list(hf.get_submodule(path))
@@ -44,14 +53,38 @@ class Model:
         if token_budget is not None and token_budget < 1:
             raise ValueError(f"The token budget must be at least 1, not {token_budget}.")
         default = GPU_TOKEN_BUDGET if self.device.type == "cuda" else CPU_TOKEN_BUDGET
-        self.token_budget = token_budget or default
+        self.token_budget = int(token_budget or default)
+        self.busy = False  # inside `inference`, where the structure cannot change
+        self._known: dict[Hashable, Any] = {}
+        self._structure: list[Any] = []
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, layers={self.n_layers}, width={self.width})"
 
+    def known(self, key: Hashable, find: Callable[[], T]) -> T:
+        """What a trial found. It is found again once modules, hooks or forwards have changed."""
+        with lock_of(self.hf):
+            self.notice_changes()
+            if key not in self._known:
+                with own_scope():
+                    self._known[key] = find()
+            return self._known[key]
+
+    def notice_changes(self) -> None:
+        if self.busy:
+            return
+        structure: list[Any] = [self.config._attn_implementation, self.hf.dtype, self.device]
+        for module in self.hf.modules():
+            hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+            forward = vars(module).get("forward", type(module).forward)
+            structure += [module, *(f for f in (forward, *hooks) if not hasattr(f, "scoped"))]
+        if structure != self._structure:
+            self._known, self._structure = {}, structure
+
     @property
     def name(self) -> str:
-        return self.hf.name_or_path or type(self.hf).__name__
+        name = self.loaded_as or self.hf.name_or_path or type(self.hf).__name__
+        return name if self.untrained is None else f"{name} (untrained, seed {self.untrained})"
 
     @property
     def device(self) -> torch.device:
@@ -67,8 +100,12 @@ class Model:
 
     @property
     def is_exact(self) -> bool:
-        """Whether it computes in float32 or better, so that checks can be tight."""
-        return self.hf.dtype.itemsize >= 4 and self.quantization is None
+        """Whether it computes in float32 or better. 4-bit weights alone round nothing further."""
+        if getattr(self.hf, "is_loaded_in_4bit", False):
+            narrow = self.hf.config.quantization_config.bnb_4bit_compute_dtype.itemsize < 4
+        else:
+            narrow = self.quantization is not None
+        return self.hf.dtype.itemsize >= 4 and not narrow
 
     @cached_property
     def fingerprint(self) -> tuple[float, ...]:
@@ -85,11 +122,13 @@ class Model:
 
 
 def check_layer(layer: int, n_layers: int, name: str) -> int:
+    if not hasattr(layer, "__index__"):
+        raise ValueError(f"A layer is a whole number, unlike {layer!r}.")
     if not 0 <= layer <= n_layers:
         raise ValueError(
             f"Layer {layer} is out of range: {name} has layers 0 (the embedding) to {n_layers}."
         )
-    return layer
+    return operator.index(layer)
 
 
 def _find_blocks(hf: nn.Module, config: Any, named: str | None) -> str:

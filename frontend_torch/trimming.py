@@ -1,26 +1,34 @@
-"""Run parts of the last block at the one position that is read.
+"""Compute only what is read: the head, and parts of the last block, at a few positions.
 
-No later block attends to it, so only its keys and values are needed elsewhere. Which modules those
-are is found by trial, not by name.
+No later block attends to the last one, so only its keys and values are needed elsewhere. Which
+modules those are is found by trial, not by name.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from frontend_torch.hooks import States, at_layer, recorder, replaced, run, starting_at, stop
+from frontend_torch.hooks import (
+    States,
+    at_layer,
+    before,
+    inference,
+    overridden,
+    recorder,
+    run,
+    starting_at,
+    stop,
+)
 from frontend_torch.model import Model
 
 Columns = Int[Tensor, "rows reads"]
 
-PROBE_LENGTH = 7
-
-_found: WeakKeyDictionary[Model, list[nn.Module]] = WeakKeyDictionary()
+TRIAL_LENGTH = 7
 
 
 def pick(states: States, columns: Columns) -> Float[Tensor, "rows reads width"]:
@@ -29,33 +37,43 @@ def pick(states: States, columns: Columns) -> Float[Tensor, "rows reads width"]:
     ]
 
 
-@contextmanager
-def trimmed(model: Model, columns: Int[Tensor, "rows 1"]) -> Iterator[None]:
-    """The last block's output is right at `columns` only. Call `find_trimmable` first."""
+def head_at(model: Model, columns: Columns) -> AbstractContextManager[Any]:
+    """Compute logits at `columns` only."""
+    return before(model.hf.get_output_embeddings(), partial(pick, columns=columns))
 
-    def once(forward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        def repeated(x: Tensor) -> Tensor:
+
+def head_for(model: Model, vocabulary: Int[Tensor, " tokens"]) -> AbstractContextManager[Any]:
+    """Compute the logits of these tokens only."""
+    head = model.hf.get_output_embeddings()
+    rows = vocabulary.to(head.weight.device)
+    bias = None if head.bias is None else head.bias[rows]
+    return overridden(head, partial(nn.functional.linear, weight=head.weight[rows], bias=bias))
+
+
+@contextmanager
+def trimmed(model: Model, columns: Columns) -> Iterator[None]:
+    """The last block's output is right at `columns` only."""
+
+    def at_columns(forward: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        def scattered(x: Tensor) -> Tensor:
             states = x.reshape(len(columns), -1, x.shape[-1])  # OPT flattens rows and time
-            output = forward(pick(states, columns).flatten(0, 3 - x.ndim))
-            output = output.reshape(len(columns), 1, -1).repeat(1, states.shape[1], 1)
+            read = forward(pick(states, columns).flatten(0, 3 - x.ndim)).reshape(*columns.shape, -1)
+            output = read.new_zeros(*states.shape[:2], read.shape[-1])
+            output[torch.arange(len(states))[:, None], columns] = read
             return output.view(*x.shape[:-1], -1)
 
-        return repeated
+        return scattered
 
     with ExitStack() as stack:
-        for module in _found[model]:
-            stack.enter_context(replaced(module, "forward", once(module.forward)))
+        for module in model.known("trimmable", lambda: _find_trimmable(model)):
+            stack.enter_context(overridden(module, at_columns(module.forward)))
         yield
 
 
-def find_trimmable(model: Model, layer: int) -> None:
-    """Find the outermost modules whose input and output matter at the read position alone."""
-    if model in _found:
-        return
-    ids = torch.arange(3, 3 + PROBE_LENGTH, device=model.device)[None]
+def _find_trimmable(model: Model) -> list[nn.Module]:
+    """The outermost modules whose input and output matter at the read position alone."""
+    ids, layer = torch.arange(3, 3 + TRIAL_LENGTH, device=model.device)[None], model.n_layers - 1
     seen: list[States] = []
-    with at_layer(model, layer, recorder(seen)), at_layer(model, layer, stop):
-        run(model, ids)
 
     def last_state() -> Float[Tensor, " width"]:
         with (
@@ -78,8 +96,11 @@ def find_trimmable(model: Model, layer: int) -> None:
             else:
                 yield from trimmable(module)
 
-    clean = last_state()
-    _found[model] = list(trimmable(model.blocks[-1]))
+    with inference(model):
+        with at_layer(model, layer, recorder(seen)), at_layer(model, layer, stop):
+            run(model, ids)
+        clean = last_state()
+        return list(trimmable(model.blocks[-1]))
 
 
 @contextmanager
@@ -88,10 +109,10 @@ def _blanked(module: nn.Module) -> Iterator[list[bool]]:
     forward, calls = module.forward, []
 
     def by_token(x: Any) -> bool:
-        return isinstance(x, Tensor) and x.shape[:-1] in ((1, PROBE_LENGTH), (PROBE_LENGTH,))
+        return isinstance(x, Tensor) and x.shape[:-1] in ((1, TRIAL_LENGTH), (TRIAL_LENGTH,))
 
     def blank(x: Tensor) -> Tensor:
-        return x.index_fill(-2, torch.arange(PROBE_LENGTH - 1, device=x.device), 0)
+        return x.index_fill(-2, torch.arange(TRIAL_LENGTH - 1, device=x.device), 0)
 
     def trial(*args: Any, **kwargs: Any) -> Any:
         simple = len(args) == 1 and not kwargs and by_token(args[0])
@@ -99,5 +120,5 @@ def _blanked(module: nn.Module) -> Iterator[list[bool]]:
         calls.append(simple and by_token(output))
         return blank(output) if calls[-1] else output
 
-    with replaced(module, "forward", trial):
+    with overridden(module, trial):
         yield calls

@@ -15,10 +15,8 @@ from helpers import FAMILIES, rounded_products, sine, tiny_model
 import core_jax
 import frontend_torch as ft
 import sheaflens as sl
-from frontend_torch.hooks import inference
 from frontend_torch.lens.weights import token_paths
 from frontend_torch.lens.writes import Slot, record_sites
-from frontend_torch.replay import replay
 
 PACKAGES = ("bridge", "core_jax", "frontend_torch", "sheaflens")
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
@@ -48,9 +46,11 @@ def test_nan_names_the_layer_and_the_one_text_that_has_it(tokenizer):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_replay_with_no_edit_gives_the_models_own_logits(tiny, family):
     model, ids = tiny(family), torch.tensor(ROWS)
-    states = torch.stack(list(ft.capture_streams(model, ROWS, [2])[2].states))
-    with inference(model):
-        logits = replay(model, 2, ids, states, torch.arange(8).expand(2, -1))
+    job = [ft.Intervention(ft.Site.residual(2), ft.Edits.nothing(32), [[0], [0]])]
+    metric = ft.Metric(
+        lambda output: output.logits.unsqueeze(2).expand(-1, -1, 8, -1, -1), [range(8)] * 2
+    )
+    logits = ft.Runner(model, ROWS).measure([job], metric)[0][:, 0]
     torch.testing.assert_close(logits, model.hf(ids).logits, atol=1e-4, rtol=1e-4)
 
 

@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from frontend_torch.capture import Stream, pool, token_norms, without_sinks
+from frontend_torch.capture import pool, token_norms, without_sinks
 from frontend_torch.decode.steering import Positions, Reach
-from frontend_torch.edits import Edits
+from frontend_torch.edits import Edits, Intervention
 from frontend_torch.hooks import (
     States,
     at_layer,
@@ -25,10 +25,14 @@ from frontend_torch.hooks import (
     starting_at,
     stop,
 )
+from frontend_torch.metrics import log_likelihood
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
-from frontend_torch.replay import check_replay, log_likelihoods, reading
+from frontend_torch.routes import can_start_at
+from frontend_torch.runner import Runner
+from frontend_torch.sites import Site
 from frontend_torch.tokens import Tokens, pad, sorted_batches
+from frontend_torch.trimming import head_at
 
 # A decoding step computes one token a row, so the cache limits a batch, not the activations.
 CPU_CACHE_BYTES = 2 << 30
@@ -87,7 +91,8 @@ def generate(
     ]
     done: dict[tuple[int, int], Continuation] = {}
     with inference(model):
-        check_replay(model, site.layer)
+        if not can_start_at(model, site.layer):
+            raise ValueError(f"The blocks of {model.name} share more than the residual stream.")
         for batch, chunk in progress(steps, "Generating"):
             some = edits.take(chunk, batch).to(model.device)
             rows = [prompts[i] for i in batch]
@@ -138,7 +143,7 @@ def _decode(
     ids, mask, position, draws = ids[source], mask[source], position[source], draws.to(ids.device)
     seen[0] = seen[0][source.to(seen[0].device)]
     cache, last = new_cache(model, width + steps), torch.full((len(ids), 1), width - 1)
-    with starting_at(model, site.layer, edit(seen[0])), reading(model, last, site.layer):
+    with starting_at(model, site.layer, edit(seen[0])), head_at(model, last):
         logits = forward(ids, cache, now)
     for index, layer in enumerate(lower.layers[: site.layer]):
         layer.reorder_cache(source)
@@ -205,13 +210,13 @@ def _score(
     # Edits often agree on a continuation: read it once, which also gives it one score.
     texts = list(zip(prompts, new, strict=True))
     distinct = {text: row for row, text in enumerate(texts)}
-    stream = Stream(
-        site.layer,
-        [prompt + more for prompt, more in distinct],
-        [states[row, slice(*spans[row])] for row in distinct.values()],
-        [kept[row, slice(*spans[row])] for row in distinct.values()],
-    )
-    means = log_likelihoods(model, stream, [len(prompt) for prompt, _ in distinct]).tolist()
+    whole = [prompt + more for prompt, more in distinct]
+    streams = {site.layer: [states[row, slice(*spans[row])] for row in distinct.values()]}
+    metric = log_likelihood(whole, [len(prompt) for prompt, _ in distinct])
+    unedited = [
+        Intervention(Site.residual(site.layer), Edits.nothing(model.width), [[0]] * len(whole))
+    ]
+    means = Runner(model, whole, streams=streams).measure([unedited], metric)[0][:, 0].tolist()
     likelihood = dict(zip(distinct, means, strict=True))
     return [[style[distinct[text]], likelihood[text]] for text in texts]
 

@@ -1,7 +1,7 @@
 """What every head and MLP writes at chosen tokens, and the output's gradients there."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,13 +10,20 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import at_layer, cache_inputs, inference, replaced, run, stop
+from frontend_torch.hooks import (
+    at_layer,
+    cache_inputs,
+    differentiable,
+    inference,
+    run,
+    stop,
+)
 from frontend_torch.lens.fisher import fisher_probes
-from frontend_torch.lens.weights import affine, output_maps, output_weights
+from frontend_torch.lens.weights import output_maps, output_weights
 from frontend_torch.model import Model
 from frontend_torch.progress import progress
-from frontend_torch.replay import reading
 from frontend_torch.tokens import Tokens, pad, quote, sorted_batches
+from frontend_torch.trimming import head_at
 
 # A pass that keeps its graph holds every layer's activations, so it takes fewer tokens.
 GRAPH_COST = 3
@@ -73,7 +80,7 @@ def record_sites(
     )
     budget = model.token_budget // (GRAPH_COST if probes else 1)
     batches = sorted_batches(list(map(len, tokens)), budget)
-    with _differentiable(model) if probes else inference(model):
+    with differentiable(model) if probes else inference(model):
         for batch in progress(batches, "Reading the circuit"):
             push = empty(len(batch), len(modules), model.width).zero_().requires_grad_(probes > 0)
             rows, outputs = [tokens[i] for i in batch], [block.output for block in blocks]
@@ -133,30 +140,9 @@ def _forward(
             stack.enter_context(module.register_forward_pre_hook(partial(read, slot)))
         for slot, module in enumerate(writers):
             stack.enter_context(module.register_forward_hook(partial(add, slot)))
-        stack.enter_context(reading(model, ends, model.n_layers))
+        stack.enter_context(head_at(model, ends))
         logits = run(model, ids[:, start:], **inputs)[:, 0].float()
     return logits, [heads[i] for i in sorted(heads)], [writes[i] for i in sorted(writes)]
-
-
-@contextmanager
-def _differentiable(model: Model) -> Iterator[None]:
-    """As `inference`, with gradients for activations but none for weights."""
-    with ExitStack() as stack:
-        stack.enter_context(inference(model))
-        for parameter in model.hf.parameters():
-            if parameter.requires_grad:
-                stack.callback(parameter.requires_grad_, True)
-                parameter.requires_grad_(False)
-        for module in model.hf.modules():
-            # On such CPUs bitsandbytes repacks 4-bit weights for a kernel that has no backward.
-            if getattr(module, "support_avx512bf16_for_cpu", False) and model.device.type == "cpu":
-                weight, bias = (
-                    t.to(model.hf.dtype) for t in affine(model, module, module.in_features)
-                )
-                dense = partial(nn.functional.linear, weight=weight.T, bias=bias)
-                stack.enter_context(replaced(module, "forward", dense))
-        stack.enter_context(torch.enable_grad())
-        yield
 
 
 def _check_finite(model: Model, tokens: Sequence[Tokens], found: Recording) -> None:

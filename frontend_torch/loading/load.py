@@ -12,7 +12,7 @@ import torch
 
 from frontend_torch.hooks import States, at_layer, before, inference, run, stop
 from frontend_torch.model import Model, check_layer
-from frontend_torch.replay import check_replay
+from frontend_torch.routes import can_start_at
 
 DeviceMap = str | dict[str, Any] | None
 
@@ -137,12 +137,11 @@ def check_stream(model: Model) -> None:
 
 def replay_fault(model: Model) -> str | None:
     """Why the model cannot be edited from its default layer, if it cannot."""
-    try:
-        with inference(model):
-            check_replay(model, model.layer(None))
-    except ValueError as error:
-        return str(error)
-    return None
+    if can_start_at(model, model.layer(None)):
+        return None
+    return (
+        f"The blocks of {model.name} share more than the residual stream, so edits rerun them all."
+    )
 
 
 def _commit(name: str | os.PathLike[str], revision: str | None) -> str | None:

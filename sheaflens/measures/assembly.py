@@ -3,8 +3,9 @@
 import hashlib
 import json
 import platform
+from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from sheaflens.results.plain import plain
 from sheaflens.results.result import Result
 from sheaflens.version import VERSION
 
-PACKAGES = ("jax", "torch", "transformers", "bitsandbytes", "numpy", "scipy", "gudhi")
+PACKAGES = ("jax", "torch", "transformers", "bitsandbytes", "numpy", "scipy", "gudhi", "peft")
 
 
 def assemble(study: str, model: Model, *parts: Part) -> Result:
@@ -42,11 +43,13 @@ def assemble(study: str, model: Model, *parts: Part) -> Result:
 
 def describe_model(model: Model) -> dict[str, Any]:
     """What was really loaded."""
+    optional = {"untrained": model.untrained, "base": model.base}
     return {
         "model": model.name,
         "revision": model.revision,
         "dtype": str(model.hf.dtype).removeprefix("torch."),
         "quantization": model.quantization,
+        **{name: value for name, value in optional.items() if value is not None},
     }
 
 
@@ -62,4 +65,7 @@ def used(role: str, data: Any) -> Part:
 
 def versions() -> dict[str, str]:
     own = {"sheaflens": VERSION, "python": platform.python_version()}
-    return own | {package: version(package) for package in PACKAGES}
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):  # gudhi and peft may be absent
+            own[package] = version(package)
+    return own

@@ -94,7 +94,7 @@ def measure_influence(
     findings.details.setdefault("influence", []).append(
         {
             "prefix": prefix,
-            "layer": stream.layer,
+            "layer": stream.site.block,
             "controls": {name: list(target.controls) for name, target in targets.items()},
         }
     )

@@ -47,7 +47,9 @@ def test_nothing_above_the_deepest_layer_runs(tiny):
         model.blocks[2].register_forward_pre_hook(lambda *_: calls.append("above")),
         model.blocks[0].register_forward_hook(lambda *_: calls.append("first")),
     ):
-        ft.capture_pooled(model, ft.tokenize(model, TEXTS), [1, 2])
+        for _ in range(2):  # the first use tries the fast routes
+            calls.clear()
+            ft.capture_pooled(model, ft.tokenize(model, TEXTS), [1, 2])
     assert calls == ["first"]
 
 

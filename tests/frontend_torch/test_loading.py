@@ -99,27 +99,6 @@ def test_a_list_that_is_not_the_blocks_is_refused(tokenizer):
         check_stream(ft.Model(hf, tokenizer, blocks="transformer.adapters"))
 
 
-def test_a_model_that_cannot_be_replayed_is_still_read(folder, monkeypatch):
-    block = transformers.models.llama.modeling_llama.LlamaDecoderLayer
-    forward, earlier = block.forward, []
-
-    def remembering(self, states, **inputs):
-        """The last block adds what the first gave, if that ran."""
-        states, layer = forward(self, states, **inputs), self.self_attn.layer_idx
-        if layer == 0:
-            earlier[:] = [states]
-        return states + earlier.pop() if layer == 3 and earlier else states
-
-    monkeypatch.setattr(block, "forward", remembering)
-    monkeypatch.setattr("frontend_torch.hooks._extra_outputs", lambda model: -1)
-    with pytest.warns(UserWarning, match="does not match .* can still be read"):
-        model = ft.load_model(folder, device_map="cpu")
-    stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
-    earlier.clear()
-    with pytest.raises(ValueError, match="does not match its own forward pass"):
-        ft.edit_effects(model, stream, ft.Edits.nothing(128))
-
-
 @pytest.mark.weights
 def test_a_hub_model_knows_its_commit(gpt2):
     assert len(gpt2.revision) == 40 and int(gpt2.revision, 16)

@@ -5,7 +5,6 @@ from helpers import FAMILIES, tiny_model
 import frontend_torch as ft
 from frontend_torch.hooks import at_layer, inference
 from frontend_torch.kernels import tanh_gelu, unembed
-from frontend_torch.replay import check_replay
 from frontend_torch.trimming import trimmed
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens.", "Yes"]
@@ -74,21 +73,20 @@ def test_lower_blocks_do_not_run_again(tiny):
     model, calls = tiny(), []
     stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
     edits = ft.Edits.ablations(*some_edits())
-    ft.edit_effects(model, stream, edits)
     with model.blocks[1].attn.register_forward_hook(lambda *_: calls.append(1)):
+        ft.edit_effects(model, stream, edits)  # the first use tries the fast routes
+        calls.clear()
         ft.edit_effects(model, stream, edits)
     assert not calls
 
 
 @pytest.mark.parametrize("read", [lambda s: s.get("early", 0), lambda s: s["early"]])
-def test_blocks_that_share_hidden_state_are_refused(tokenizer, read):
+def test_blocks_that_share_hidden_state_are_all_rerun(tokenizer, read):
     model, shared = tiny_model("llama", tokenizer), {}
     model.hf.register_forward_pre_hook(lambda *_: shared.clear())
     model.blocks[0].mlp.register_forward_hook(lambda m, args, out: shared.update(early=out))
     model.blocks[2].register_forward_hook(lambda m, args, out: out + read(shared))
-    stream = ft.capture_streams(model, ft.tokenize(model, TEXTS), [2])[2]
-    with pytest.raises(ValueError, match="does not match its own forward pass"):
-        ft.edit_effects(model, stream, ft.Edits.nothing(32))
+    assert_equals_full_passes(model, 2, "kl")
 
 
 @pytest.mark.parametrize(
@@ -102,11 +100,9 @@ def test_blocks_that_share_hidden_state_are_refused(tokenizer, read):
 )
 def test_the_last_block_computes_only_keys_and_values_everywhere(tiny, family, expected):
     model = tiny(family)
-    with inference(model):
-        check_replay(model, 2)
-        with trimmed(model, torch.tensor([[0]])):
-            modules = model.blocks[-1].named_modules()
-            found = {n for n, m in modules if "forward" in vars(m) and list(m.parameters())}
+    with inference(model), trimmed(model, torch.tensor([[0]])):
+        modules = model.blocks[-1].named_modules()
+        found = {n for n, m in modules if "forward" in vars(m) and list(m.parameters())}
     assert found == expected
 
 
