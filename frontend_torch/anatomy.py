@@ -70,7 +70,7 @@ def parts(model: Model, layer: int) -> Parts:
     if layer not in blocks:
         raise ValueError(
             f"Block {layer} of {model.name} does not simply add attention heads and an MLP to the "
-            "stream, so they have no writes of their own: use the residual stream, or another model."
+            "stream, so they have no writes of their own: use the stream, or another model."
         )
     return blocks[layer]
 

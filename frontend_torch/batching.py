@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from os.path import commonprefix
 from typing import TypeVar
 
 import torch
@@ -42,7 +41,8 @@ def shared_starts(tokens: Sequence[Tokens], worth: int) -> list[tuple[int, list[
 
     def split(texts: list[int], depth: int) -> list[tuple[int, list[int]]]:
         rows = [tokens[i] for i in texts]
-        common = min(len(commonprefix(rows)), min(map(len, rows)) - 1)
+        first, last, most = min(rows), max(rows), min(map(len, rows)) - 1
+        common = next((n for n in range(most) if first[n] != last[n]), most)
         branches: dict[int, list[int]] = defaultdict(list)
         for i in texts:
             branches[tokens[i][common]].append(i)

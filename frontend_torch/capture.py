@@ -166,7 +166,6 @@ def _check(
     row = int(bad.int().argmax())
     text = quote(model.tokenizer.decode(rows[row]))
     if overflowed[row]:
-        raise ValueError(
-            f"{site.words[0].upper()}{site.words[1:]} is inf or NaN on the text {text}: use bfloat16 or float32."
-        )
+        place = site.words[0].upper() + site.words[1:]
+        raise ValueError(f"{place} is inf or NaN on the text {text}: use bfloat16 or float32.")
     raise ValueError(f"The text {text} has only attention sinks at {site.words}: lengthen it.")

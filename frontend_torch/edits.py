@@ -122,7 +122,8 @@ class Intervention:
     source: Sequence[Float[Tensor, "#time width"]] | None = None
 
     def change(self, edits: slice, texts: Sequence[int], tokens: range, clean: bool) -> Change:
-        """A hook for some `tokens` of rows that run edit by edit. With `clean`, those come first."""
+        """A hook for some `tokens` of rows that run edit by edit. With `clean`, unedited rows
+        come first."""
         some = self.edits.take(edits if len(self.edits) > 1 else slice(1), texts)
         where = column_mask([self.columns[i] for i in texts], tokens)
         source = None

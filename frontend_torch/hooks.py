@@ -175,8 +175,16 @@ def differentiable(model: Model) -> Iterator[None]:
 
 def cache_inputs(model: Model, cache: Any) -> dict[str, Any]:
     """The inputs that make `run` use a cache. Its argument's name depends on the release."""
-    names = model.known("arguments", lambda: set(inspect.signature(model.hf.forward).parameters))
+    names = model.known("arguments", lambda: forward_arguments(model.hf))
     return {"cache" if "cache" in names else "past_key_values": cache, "use_cache": True}
+
+
+def forward_arguments(hf: nn.Module) -> set[str]:
+    """Those of the model itself: an adapter's or a compiler's wrapper only passes them on."""
+    from transformers import PreTrainedModel
+
+    inner = next((module for module in hf.modules() if isinstance(module, PreTrainedModel)), hf)
+    return set(inspect.signature(type(inner).forward).parameters)
 
 
 def run(model: Model, ids: Tensor, **inputs: Any) -> Any:

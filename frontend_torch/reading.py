@@ -26,7 +26,7 @@ SHARED_TOKENS_A_TOKEN = 8
 
 @dataclass(frozen=True)
 class Batch:
-    """Some texts' activations, padded on the right, and their keys and values if those were kept."""
+    """Some texts' activations, padded on the right, and their keys and values if kept."""
 
     texts: list[int]
     states: dict[Site, States]

@@ -133,7 +133,7 @@ def _pads_safely(model: Model, width: int) -> bool:
         (stream, tables), (alone, own_tables) = read(padded), read(ids[1:, :length])
     # In 16 bits another table can hide in the stream's rounding, but not in the table itself.
     same = all(torch.allclose(a, b, atol=0.01) for a, b in zip(tables, own_tables, strict=True))
-    return same and _close(model, stream, alone) and (width <= SHORT or can_pad(model, SHORT // 4))
+    return same and close(model, stream, alone) and (width <= SHORT or can_pad(model, SHORT // 4))
 
 
 def _agrees(
@@ -147,7 +147,7 @@ def _agrees(
         with inference(model):
             plain = run(model, ids).float()
             try:
-                return _close(model, fast(ids).float(), part(plain))
+                return close(model, fast(ids).float(), part(plain))
             except Exception as error:  # a route that a model does not support fails in any way
                 if out_of_memory(error):
                     raise
@@ -160,7 +160,7 @@ def _trial_ids(model: Model) -> Int[Tensor, "rows time"]:
     return torch.tensor(TRIAL_IDS, device=model.device) % model.config.vocab_size
 
 
-def _close(model: Model, fast: Tensor, plain: Tensor) -> bool:
+def close(model: Model, fast: Tensor, plain: Tensor) -> bool:
     if fast.shape != plain.shape:
         return False
     spread = (plain - plain.mean(-1, keepdim=True)).norm()

@@ -30,7 +30,7 @@ from frontend_torch.taps import at_site, site_width
 from frontend_torch.tokens import Tokens, pad, sorted_batches
 from frontend_torch.trimming import head_at, head_for, pick, trimmed
 
-# Interventions that act together: the job's edit i is edit i of each. With none, it is a clean pass.
+# Interventions that act together: a job's edit i is edit i of each. An empty job edits nothing.
 Job = Sequence[Intervention]
 Values = Float[Tensor, "texts edits *more"]
 

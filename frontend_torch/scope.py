@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from weakref import WeakKeyDictionary
 
-import torch
 from torch import nn
 
+from frontend_torch.eager import eagerly
+
 _local = threading.local()
-_eager, _eager_users, _eager_lock = ExitStack(), list[nn.Module](), threading.Lock()
 _locks: WeakKeyDictionary[nn.Module, threading.RLock] = WeakKeyDictionary()
 
 
@@ -34,26 +34,10 @@ def lock_of(hf: nn.Module) -> threading.RLock:
     return _locks.setdefault(hf, threading.RLock())
 
 
-@contextmanager
-def uncompiled(hf: nn.Module) -> Iterator[None]:
-    """Compiled code does not see hooks that come after it, so a compiled model runs eagerly.
-
-    torch's switch is for the whole process, so the last thread to leave puts it back.
-    """
-    if not any(
+def uncompiled(hf: nn.Module) -> AbstractContextManager[None]:
+    """Compiled code does not see hooks that come after it, so a compiled model runs eagerly."""
+    compiled = any(
         module._compiled_call_impl or hasattr(module.forward, "_torchdynamo_orig_callable")
         for module in hf.modules()
-    ):
-        yield
-        return
-    with _eager_lock:
-        if not _eager_users:
-            _eager.enter_context(torch.compiler.set_stance("force_eager"))
-        _eager_users.append(hf)
-    try:
-        yield
-    finally:
-        with _eager_lock:
-            _eager_users.remove(hf)
-            if not _eager_users:
-                _eager.close()
+    )
+    return eagerly() if compiled else nullcontext()

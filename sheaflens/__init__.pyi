@@ -9,6 +9,7 @@ from .models import Site as Site
 from .models import load_model as load_model
 from .objects.comparison import Comparison as Comparison
 from .objects.decomposition import Decomposition as Decomposition
+from .objects.subspace import Subspace as Subspace
 from .objects.vectors import Ablation as Ablation
 from .objects.vectors import SteeringVector as SteeringVector
 from .objects.vectors import steering_vector as steering_vector

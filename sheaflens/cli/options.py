@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from typer import Argument, Option
 
+from sheaflens.cli import finishing
 from sheaflens.errors import InputError
 from sheaflens.outputs import check_free
 from sheaflens.settings import Settings
@@ -138,9 +139,7 @@ class Output:
         return self.out or next(name for name in names if not name.exists())
 
     def finish(self, result: Result) -> None:
-        folder = self._folder(result.study)
-        result.save(folder)
-        show(result, folder)
+        finishing.finish(result, self._folder(result.study))
 
 
 def show(result: Result, folder: Path) -> None:

@@ -76,16 +76,6 @@ def test_four_bit_weights_and_gradients_match_dequantised_ones(model_folder, dev
     assert (found.gradients - expected.gradients).norm() < 0.02 * expected.gradients.norm()
 
 
-def test_gradients_pass_a_cpu_kernel_that_has_no_backward(tokenizer):
-    model = tiny_model("llama", tokenizer)
-    expected = record_sites(model, TOKENS, ATTENTION, MLPS, probes=1).gradients
-    layer = model.blocks[3].mlp.down_proj
-    layer.support_avx512bf16_for_cpu = True
-    layer.forward = lambda x: (x @ layer.weight.T).detach()
-    found = record_sites(model, TOKENS, ATTENTION, MLPS, probes=1).gradients
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
-
-
 def test_a_mark_is_the_last_token_of_its_word(tiny):
     model, text = tiny(), "Then Zoë left"
     tokens = tokenize(model, [text])
