@@ -13,7 +13,7 @@ _open: dict[Hashable, tuple[ExitStack, int]] = {}
 
 @contextmanager
 def shared(key: Hashable, make: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
-    """A change that all threads see: the first to enter makes it, and the last to leave undoes it."""
+    """A change that all threads see: the first to enter makes it, and the last undoes it."""
     with _lock:
         stack, users = _open.get(key, (ExitStack(), 0))
         if not users:

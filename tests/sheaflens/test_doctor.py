@@ -12,7 +12,6 @@ from helpers import run_cli, tiny_model
 import bridge
 import frontend_torch as ft
 import sheaflens as sl
-from frontend_torch.hooks import at_layer
 from frontend_torch.loading.load import float_memory
 from frontend_torch.sinks import measure_sinks
 from sheaflens.doctor import frameworks, model, wheels
@@ -157,9 +156,11 @@ def test_it_reports_though_neither_framework_can_be_imported(tmp_path):
 def test_a_planted_sink_is_measured(tiny):
     def plant(states):
         norms = torch.tensor([100.0, 2, 2, 60, 2, 2])[:, None]
-        return torch.nn.functional.normalize(states, dim=-1) * norms
+        return (
+            torch.nn.functional.normalize(states, dim=-1) * norms[torch.arange(states.shape[1]) % 6]
+        )
 
-    with at_layer(tiny(), 2, plant):
+    with tiny().blocks[1].register_forward_hook(lambda m, args, out: plant(out)):
         found = measure_sinks(tiny(), [(0, 5, 6, 7, 8, 9), (0, 9, 8, 7, 6, 5)])
     assert len(found) == 5 and found[1].left_out == 0
     assert found[2] == pytest.approx((2, 50, 30, 2), rel=1e-5)
