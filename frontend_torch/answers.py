@@ -85,7 +85,7 @@ class Answers:
         return Scorer(self._by_answer(ends), combine)
 
     def next_token(self, ends: Sequence[int], score: Callable[[Tensor, list[int]], Any]) -> Scorer:
-        """From `score(logits, prompts)`, which gets the (edits, texts, vocab) logits at the ends."""
+        """From `score(logits, prompts)`, which gets the last (edits, texts, vocab) logits."""
 
         def scored(output: Output) -> Scores:
             return score(output.logits[:, :, 0], [self.rows[i][0] for i in output.texts])[..., None]

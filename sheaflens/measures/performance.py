@@ -42,7 +42,9 @@ def performance(bound: BoundTask, key: PRNGKeyArray) -> Performance:
     return Performance(figures, clean, corrupt, _doubt(bound, figures))
 
 
-def mean_over(task: Task, values: ArrayLike, key: PRNGKeyArray, null: float | None = None) -> Figure:
+def mean_over(
+    task: Task, values: ArrayLike, key: PRNGKeyArray, null: float | None = None
+) -> Figure:
     """A mean over the prompts, with an interval that resamples the task's units."""
     values, units = np.asarray(values), task.units
     if len(set(units)) < 2:
@@ -94,7 +96,9 @@ def _doubt(bound: BoundTask, figures: dict[str, Figure]) -> str | None:
         return None
     low, high = gap.low or 0, gap.high or 0
     clear = low > 0 or (high < 0 and callable(bound.metric))
-    if not clear or (abs(value["gap"]) < LARGE_SHARE * abs(value["clean"]) and not callable(bound.metric)):
+    if not clear or (
+        abs(value["gap"]) < LARGE_SHARE * abs(value["clean"]) and not callable(bound.metric)
+    ):
         return (
             f"The twins do not change the behaviour: the metric is {value['clean']:.3g} on the "
             f"prompts and {value['corrupt']:.3g} on their twins."

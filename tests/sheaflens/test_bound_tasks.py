@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ def task(answer, wrong, **options):
     rows = [
         {"prompt": f"The [[who:{a}]] near it", "corrupt": f"The [[who:{b}]] near it"}
         | {"answer": answer, "wrong": wrong}
-        for a, b in zip(NOUNS, NOUNS[1:], strict=False)
+        for a, b in itertools.pairwise(NOUNS)
     ]
     return read_task(rows, **options)
 
@@ -53,7 +54,9 @@ def test_other_metrics(tiny):
     model, read = tiny("llama"), task("the", "of")
     right, wrong = (model.tokenizer(word)["input_ids"][0] for word in (" the", " of"))
     expected = bind(model, read).clean
-    ids = read_task([{"prompt": p.text, "answer_id": right, "wrong_id": wrong} for p in read.prompts])
+    ids = read_task(
+        [{"prompt": p.text, "answer_id": right, "wrong_id": wrong} for p in read.prompts]
+    )
     np.testing.assert_allclose(bind(model, ids).clean, expected, atol=1e-5)
     own = bind(model, read, lambda logits: logits[:, right] - logits[:, wrong])
     np.testing.assert_allclose(own.clean, expected, atol=1e-5)

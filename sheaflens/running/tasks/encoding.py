@@ -36,7 +36,9 @@ class Row(NamedTuple):
     def aligned(self) -> list[int]:
         """The twin's column for each of the prompt's tokens."""
         twin = self.twin or self.prompt
-        anchors = [(at, twin.marks[name]) for name, at in self.prompt.marks.items() if name in twin.marks]
+        anchors = [
+            (at, twin.marks[name]) for name, at in self.prompt.marks.items() if name in twin.marks
+        ]
         return align(self.prompt.tokens, twin.tokens, anchors)
 
     def column(self, position: Position) -> tuple[int, int]:
