@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import core_jax
+from frontend_torch.sites import Site
 from sheaflens.errors import InputError
 from sheaflens.objects.decomposition import Decomposition, located
 from sheaflens.objects.origin import Origin
+from sheaflens.objects.subspace import Subspace
 from sheaflens.objects.vectors import SteeringVector
 from sheaflens.outputs import check_version, staged
 from sheaflens.storage import fields
@@ -55,7 +57,10 @@ def read_checkpoint(path: Path, layer: int | None) -> Any:
 
 def describe(item: Any) -> tuple[Manifest, Arrays]:
     """The manifest, and the arrays on the host so that they open on any device."""
-    if isinstance(item, core_jax.Decomposition):
+    if isinstance(item, Subspace):
+        manifest = {"kind": "subspace", "name": item.name, "site": str(item.site)}
+        arrays = {"basis": item.basis} | ({} if item.center is None else {"center": item.center})
+    elif isinstance(item, core_jax.Decomposition):
         manifest = {"kind": "decomposition", "restriction": item.restriction}
         arrays = {name: getattr(item, name) for name in fields.DECOMPOSITION_ARRAYS}
     elif isinstance(item, SteeringVector):
@@ -66,7 +71,7 @@ def describe(item: Any) -> tuple[Manifest, Arrays]:
             f"Cannot save a {type(item).__name__}: give a result, a decomposition, a subspace or "
             "a steering vector."
         )
-    origin = {"origin": stored(item.origin, fields.ORIGIN)} if hasattr(item, "origin") else {}
+    origin = {"origin": stored(item.origin, fields.ORIGIN)} if getattr(item, "origin", None) else {}
     on_host = {name: np.asarray(array) for name, array in jax.device_get(arrays).items()}
     return {"format_version": FORMAT_VERSION, **manifest, **origin}, on_host
 
@@ -78,6 +83,10 @@ def rebuild(path: Path, manifest: Manifest, arrays: Arrays) -> Any:
     if manifest["kind"] == "vector":
         origin = _origin(manifest["origin"])
         return SteeringVector(arrays["direction"], origin=origin, **known(manifest, fields.VECTOR))
+    if manifest["kind"] == "subspace":
+        found = _origin(manifest["origin"]) if "origin" in manifest else None
+        site, center = Site.parse(manifest["site"]), arrays.get("center")
+        return Subspace(arrays["basis"], site, manifest["name"], center=center, origin=found)
     fit = known(arrays, fields.DECOMPOSITION_ARRAYS) | {"restriction": manifest["restriction"]}
     if "origin" not in manifest:
         return core_jax.Decomposition(**fit)

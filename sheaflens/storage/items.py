@@ -15,9 +15,10 @@ from sheaflens.results.result import Result
 
 if TYPE_CHECKING:
     import core_jax
+    from sheaflens.objects.subspace import Subspace
     from sheaflens.objects.vectors import SteeringVector
 
-    Item = Result | core_jax.Decomposition | SteeringVector
+    Item = Result | core_jax.Decomposition | Subspace | SteeringVector
 
 VECTOR_FILES = (".gguf", ".safetensors")
 
@@ -38,6 +39,10 @@ def save(item: Item, path: str | os.PathLike[str]) -> None:
             write_files(draft, result_files(item))
             for name, artifact in item.artifacts.items():
                 save(artifact, draft / name)
+        return
+    if hasattr(item, "as_text"):  # a circuit, or a graph's scores
+        with staged(path) as draft:
+            draft.write_text(item.as_text(), encoding="utf-8")
         return
     from sheaflens.storage.checkpoints import describe, write_checkpoint
 
@@ -80,6 +85,8 @@ def load(path: str | os.PathLike[str], *, layer: int | None = None) -> Any:
         return read_result(result)
     else:
         raise InputError(f"Cannot read {path}: give a saved folder, .json, .gguf or .safetensors.")
+    if hasattr(item, "basis") and layer is not None and item.site != item.site.residual(layer):
+        raise InputError(f"{path} is for {item.site.words}, not layer {layer}: leave out layer.")
     if layer not in (None, stored := getattr(item, "layer", layer)):
         raise InputError(f"{path} is for layer {stored}, not layer {layer}: use its own layer.")
     return item

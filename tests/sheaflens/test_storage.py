@@ -101,6 +101,19 @@ def test_a_newer_format_is_refused(tmp_path, name):
         sl.load(path)
 
 
+@pytest.mark.parametrize("site", [sl.Site.residual(2), sl.Site.head(1, 3), sl.Site.neurons(0)])
+def test_a_subspace_comes_back_whole(site, vector, tmp_path):
+    columns = np.random.default_rng(0).normal(size=(32, 3))
+    extras = {"center": columns[:, 0], "origin": vector.origin} if site.kind == "residual" else {}
+    sl.save(subspace := sl.Subspace(columns, site, "mine", **extras), tmp_path)
+    loaded = sl.load(tmp_path)
+    assert (loaded.site, loaded.name, loaded.origin) == (site, "mine", subspace.origin)
+    np.testing.assert_allclose(loaded.basis, subspace.basis, atol=1e-6)
+    np.testing.assert_array_equal(loaded.center, subspace.center)
+    with pytest.raises(sl.InputError, match="not layer 3"):
+        sl.load(tmp_path, layer=3)
+
+
 def test_numpy_scalars_and_arrays_are_saved(vector, tmp_path):
     odd = replace(vector.with_alpha(np.float32(0.5)), seed=np.int64(3))
     odd = replace(odd, origin=replace(odd.origin, layer=np.int64(2)))
