@@ -31,12 +31,14 @@ def to_jax(tensor: torch.Tensor, *, copy: bool = False) -> jax.Array:
             if not torch.equal(narrow, tensor):
                 raise TypeError("These integers do not fit in 32 bits: turn on jax_enable_x64.")
             tensor = narrow
-    if not (tensor.is_cuda and jax.default_backend() == "gpu"):
+    gpus = jax.local_devices() if jax.default_backend() == "gpu" else []
+    if not (tensor.is_cuda and tensor.get_device() in [gpu.local_hardware_id for gpu in gpus]):
         tensor = tensor.cpu()
     # XLA needs 64-byte alignment, which a view at an offset may lack.
     if copy or not tensor.is_contiguous() or tensor.data_ptr() % 64:
         tensor = tensor.clone(memory_format=torch.contiguous_format)
-    return jax.dlpack.from_dlpack(tensor)
+    with torch.cuda.device_of(tensor):  # torch exports only from its current GPU
+        return jax.dlpack.from_dlpack(tensor)
 
 
 def to_torch(array: jax.Array, *, copy: bool = False) -> torch.Tensor:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from frontend_torch.quantised import scheme
 from frontend_torch.scope import lock_of, own_scope
 
 T = TypeVar("T")
@@ -94,17 +95,15 @@ class Model:
 
     @property
     def quantization(self) -> str | None:
-        if getattr(self.hf, "is_loaded_in_4bit", False):
-            return self.hf.config.quantization_config.bnb_4bit_quant_type
-        return "int8" if getattr(self.hf, "is_loaded_in_8bit", False) else None
+        return scheme(self.hf)
 
     @property
     def is_exact(self) -> bool:
-        """Whether it computes in float32 or better. 4-bit weights alone round nothing further."""
+        """Whether it computes in float32 or better. nf4 and int8 weights round nothing further."""
         if getattr(self.hf, "is_loaded_in_4bit", False):
             narrow = self.hf.config.quantization_config.bnb_4bit_compute_dtype.itemsize < 4
         else:
-            narrow = self.quantization is not None
+            narrow = self.quantization not in (None, "int8")
         return self.hf.dtype.itemsize >= 4 and not narrow
 
     @cached_property

@@ -54,9 +54,15 @@ def tokenize(
         encoded = [_with_one_bos(row, tokenizer.bos_token_id) for row in encoded]
     encoded += _encode(model, list(chats.values()))
     rows = [row for _, row in sorted(zip([*plain, *chats], encoded, strict=True))]
+    known = getattr(model.hf.get_input_embeddings(), "num_embeddings", model.config.vocab_size)
     for text, row in zip(texts, rows, strict=True):
         if not row:
             raise ValueError(f"The text {quote(text)} gives no tokens: check the tokenizer.")
+        if max(row) >= known:
+            raise ValueError(
+                f"The text {quote(text)} has token {max(row)}, but {model.name} knows only "
+                f"{known} tokens: use the model's own tokenizer."
+            )
         if model.context is not None and len(row) + reserve > model.context:
             more = f" and {reserve} more are to follow" if reserve else ""
             raise ValueError(

@@ -17,8 +17,7 @@ from tokenizers import processors
 
 from bench.models import sample_tokenizer
 from frontend_torch import Model
-from frontend_torch.loading import load as loading
-from frontend_torch.quantised import never_repack
+from frontend_torch.quantised import keep_unpacked
 from sheaflens import cli
 
 VOCAB = 600
@@ -62,7 +61,15 @@ HYBRID = {
         "use_mamba_kernels": False,
     },
 }
-CONFIGS = FAMILIES | RECURRENT | HYBRID
+RESCALED = {  # by learned sinks, and by gates
+    "gpt_oss": {**SLIDING, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_5_text": {
+        **{**LLAMA_LIKE, "head_dim": 8, "layer_types": ["linear_attention", "full_attention"] * 2},
+        **{"linear_key_head_dim": 8, "linear_value_head_dim": 8},
+        **{"linear_num_key_heads": 2, "linear_num_value_heads": 2},
+    },
+}
+CONFIGS = FAMILIES | RECURRENT | HYBRID | RESCALED
 # Every name that `tiny_model` takes. "lora" is GPT-2 in a PeftModel, and "nf4" a Llama of width 64.
 KINDS = (*CONFIGS, "lora", "nf4")
 
@@ -113,7 +120,7 @@ def in_four_bits(model, **options):
         hf = transformers.AutoModelForCausalLM.from_pretrained(
             folder, quantization_config=config, device_map="cpu"
         )
-    never_repack(hf)  # so that a plain pass is the same on every CPU
+    keep_unpacked(hf)  # so that a plain pass is the same on every CPU
     return Model(hf, model.tokenizer)
 
 
@@ -182,18 +189,17 @@ def run_cli(*arguments):
 def counted_passes(model):
     """Yields a list of each pass's rows, for any model of this class. It adds no hook.
 
-    The checks at loading read no text, and are left out.
+    Checks and trials read no text, and are left out.
     """
     kind, passes = type(model.hf), []
     forward = kind.forward
 
     @wraps(forward)
     def counting(self, input_ids, **inputs):
-        passes.append(len(input_ids))
+        callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+        if callers.isdisjoint({"check_stream", "known", "trial_logits"}):
+            passes.append(len(input_ids))
         return forward(self, input_ids, **inputs)
 
-    with (
-        mock.patch.object(kind, "forward", counting),
-        mock.patch.multiple(loading, check_stream=lambda _: None, replay_fault=lambda _: None),
-    ):
+    with mock.patch.object(kind, "forward", counting):
         yield passes

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import States, at_layer, before, inference, run, stop
+from frontend_torch.hooks import States, after, at_layer, before, inference, run, stop
 from frontend_torch.model import Model
 
 # Scaling the identity up keeps a bias from rounding the weights away in 16 bits.
 LOUD = 64.0
+
+
+class NoTokenPaths(ValueError):
+    """A head's map from tokens to logits is not defined in this model. The message says why."""
 
 
 class Frozen(NamedTuple):
@@ -106,22 +110,40 @@ def token_paths(model: Model, layers: Sequence[int], ids: Sequence[int]) -> Toke
     from accelerate.utils import align_module_device
 
     if (readout := trace(model).readout) is None:
-        raise ValueError(
-            f"Cannot follow the stream of {model.name} from its last block to its logits: "
-            "remove the task's symmetry."
+        raise NoTokenPaths(
+            f"The stream of {model.name} cannot be followed from its last block to its logits."
         )
+    _check_averaging(model, layers)
     w_o = output_weights(model, output_maps(model, layers))
     final = freeze(model, nn.Identity(), readout, model.width).weight
     head = model.hf.get_output_embeddings()
     with align_module_device(head):
         unembedding = head.weight.detach()[list(ids)].to(final) @ final.T
-    return TokenPaths(_values(model, layers, ids), w_o, unembedding)
+    # A token alone gets all of every head's attention, so the heads give out its values.
+    values = _head_outputs(model, layers, torch.tensor(ids)[:, None])
+    return TokenPaths(values, w_o, unembedding)
 
 
-def _values(
-    model: Model, layers: Sequence[int], ids: Sequence[int]
-) -> Float[Tensor, "layers heads tokens head_dim"]:
-    """A token alone gets all of every head's attention, so the heads give out its values.
+def _check_averaging(model: Model, layers: Sequence[int]) -> None:
+    """After two tokens, a head must give a weighted mean of what it gives for each alone."""
+    pairs = torch.tensor([[3, 3], [4, 4], [3, 4], [5, 6], [7, 8]])
+    both = _head_outputs(model, layers, pairs)
+    first, second = _head_outputs(model, layers, pairs.T.reshape(-1, 1)).chunk(2, 2)
+    step, moved = second - first, both - first
+    share = (moved * step).sum(3, keepdim=True) / step.square().sum(3, keepdim=True)
+    off = (moved - share.nan_to_num(0, 0, 0) * step).flatten(1).norm(dim=1)
+    limits = (1e-3 if model.is_exact else 0.05) * first.flatten(1).norm(dim=1)
+    if rescaled := [n for n, bad in zip(layers, off > limits, strict=True) if bad]:
+        raise NoTokenPaths(
+            f"The heads in block {rescaled[0]} of {model.name} rescale the values that they "
+            "read, as learned sinks and gates do, so they have no fixed map from tokens to logits."
+        )
+
+
+def _head_outputs(
+    model: Model, layers: Sequence[int], ids: Int[Tensor, "rows time"]
+) -> Float[Tensor, "layers heads rows head_dim"]:
+    """At the last token, when every block is given the embeddings without their positions.
 
     GPT-2 uses its first MLP as part of the embedding, so there its output is added for the heads
     above it.
@@ -138,24 +160,22 @@ def _values(
         return embedded[0].to(states, copy=True)
 
     def record(layer: int, z: Tensor) -> Tensor:
-        values[layer] = z.to(model.device, torch.float32).reshape(len(ids), *head_shape(model))
+        heads = z.reshape(*ids.shape, *head_shape(model))
+        values[layer] = heads[:, -1].to(model.device, torch.float32)
         return z
-
-    def silence(module: nn.Module, args: Any, output: Tensor) -> Tensor:
-        return torch.zeros_like(output)
 
     with inference(model), ExitStack() as stack:
         for module in (*positions, *(parts(model, n).writer for n in range(first))):
-            stack.enter_context(module.register_forward_hook(silence))
+            stack.enter_context(after(module, torch.zeros_like))
         for block in model.blocks[first:]:
             stack.enter_context(before(block, again))
         for layer in layers:
             stack.enter_context(before(parts(model, layer).output, partial(record, layer)))
         stack.enter_context(at_layer(model, max(layers) + 1, stop))
-        run(model, torch.tensor(ids, device=model.device)[:, None])
+        run(model, ids.to(model.device))
     return torch.stack([values[layer] for layer in layers]).transpose(1, 2)
 
 
 def _applied(model: Model, module: nn.Module, x: Tensor) -> Tensor:
-    with torch.no_grad():
+    with inference(model):
         return module(x.to(model.hf.dtype)).to(model.device, torch.float32)

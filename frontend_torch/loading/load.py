@@ -1,22 +1,29 @@
 """Load a model by hub name or from a folder."""
 
 import os
+import shutil
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from importlib.util import find_spec
+from numbers import Integral
 from typing import Any
 
 import torch
 
-from frontend_torch.hooks import States, at_layer, before, inference, run, stop
+from frontend_torch.loading.checks import check_stream, check_tokenizer, check_weights
+from frontend_torch.loading.files import Files, Refusal, explained, locate
+from frontend_torch.loading.precision import (
+    DTYPES,
+    KEPT,
+    DeviceMap,
+    forget_quantisation,
+    placement,
+    quantisation,
+    skeleton,
+)
+from frontend_torch.loading.untrained import fresh_checkpoint
 from frontend_torch.model import Model, check_layer
-from frontend_torch.routes import can_start_at
-
-DeviceMap = str | dict[str, Any] | None
-
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from frontend_torch.quantised import configured_scheme, keep_unpacked
 
 
 def load_model(
@@ -28,58 +35,118 @@ def load_model(
     revision: str | None = None,
     blocks: str | None = None,
     token_budget: int | None = None,
+    untrained: bool = False,
+    seed: int = 0,
 ) -> Model:
-    """Load a causal language model from safetensors weights. Its remote code is never run.
+    """Load a causal language model from safetensors weights. No remote code is run.
 
-    `quantize` is "nf4" or "int8". By default the model goes to the GPU in the precision it was
-    saved in or, without one, to the CPU in float32, since most CPUs only emulate 16 bits.
+    Args:
+        name: A hub name or a folder, of a model or of a PEFT adapter, whose base is loaded too.
+        quantize: "nf4" or "int8", through bitsandbytes.
+        dtype: "float32", "bfloat16" or "float16". The default is the saved precision on a GPU,
+            and float32 on a CPU, since most CPUs only emulate 16 bits.
+        device_map: Such as "cpu", "cuda:1" or "auto". The default is the GPU if there is one.
+        revision: A branch, tag or commit on the hub.
+        blocks: The dotted path of the list of transformer blocks, if it is not found.
+        token_budget: The most tokens in one batch.
+        untrained: Give the architecture fresh weights. The trained ones are never fetched.
+        seed: Seeds the fresh weights.
+
+    Returns:
+        The model with its tokenizer. One that would compute something other than its files
+        describe is refused with a `ValueError`.
+
+    Example:
+        >>> model = load_model("HuggingFaceTB/SmolLM2-135M-Instruct", quantize="nf4")
+        >>> baseline = load_model("openai-community/gpt2", untrained=True)
     """
     if quantize not in (None, "nf4", "int8"):
         raise ValueError(f"Unknown quantisation {quantize!r}: use nf4 or int8.")
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"Unknown dtype {dtype!r}: use {', '.join(DTYPES)}.")
-    from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
-
-    source = {"revision": revision, "trust_remote_code": False}
-    with _explained(name):
-        config = _config(name, revision)
-        tokenizer = AutoTokenizer.from_pretrained(name, **source)
-        device_map, precision = _placement(config, device_map, dtype)
-        options = {}
-        if quantize:
-            options["quantization_config"] = BitsAndBytesConfig(
-                load_in_8bit=quantize == "int8",
-                load_in_4bit=quantize == "nf4",
-                bnb_4bit_quant_type="nf4",
-                bnb_4bit_compute_dtype=precision,
-            )
-        hf, loading = AutoModelForCausalLM.from_pretrained(
-            name,
-            dtype=precision,
-            device_map=device_map,
-            use_safetensors=True,
-            output_loading_info=True,
-            **source,
-            **options,
-        )
-    if missing := sorted(loading["missing_keys"]):
-        raise ValueError(
-            f"{name} lacks {len(missing)} weights, such as {missing[0]}, which would be random: "
-            "give a complete causal language model."
-        )
+    if untrained and not (isinstance(seed, Integral) and 0 <= seed < 2**63):
+        raise ValueError(f"The seed must be a whole number from 0, not {seed!r}.")
+    with explained(name):
+        files, adapter = locate(name, revision)
+        config, tokenizer = files.config(), _tokenizer(files, adapter)
+        device_map, precision = placement(config, device_map, dtype)
+        if untrained:
+            saved = configured_scheme(config)
+            quantize = quantize or (saved if saved in ("nf4", "int8") else None)
+            forget_quantisation(config)
+        options = {"dtype": precision, "device_map": device_map, "output_loading_info": True}
+        options |= quantisation(files.name, config, quantize, precision)
+        if untrained:
+            hf, keys = _fresh(files, config, int(seed), options)
+        else:
+            hf, keys = _trained(files, config, options)
+    keep_unpacked(hf)
     model = Model(hf, tokenizer, blocks=blocks, token_budget=token_budget)
-    model.revision = _commit(name, revision)
+    check_weights(model, keys, files.name)
+    if adapter and not untrained:
+        with explained(name):
+            model = Model(
+                _adapted(hf, adapter),
+                tokenizer,
+                token_budget=token_budget,
+                blocks=blocks and f"base_model.model.{blocks}",
+            )
+    model.loaded_as, model.revision = os.fspath(name), (adapter or files).revision
+    model.untrained = int(seed) if untrained else None
+    model.base = {"model": files.name, "revision": files.revision} if adapter else None
     check_stream(model)
-    if fault := replay_fault(model):
-        warnings.warn(f"{fault} Its activations can still be read.", stacklevel=2)
     return model
 
 
-def _placement(config: Any, device_map: DeviceMap, dtype: str | None) -> tuple[Any, torch.dtype]:
-    if device_map is None:
-        device_map = "auto" if torch.cuda.is_available() else "cpu"
-    saved = None if device_map == "cpu" else config.dtype
-    return device_map, DTYPES[dtype] if dtype else saved or torch.float32
+def _tokenizer(files: Files, adapter: Files | None) -> Any:
+    from transformers import AutoTokenizer
+
+    owner = adapter if adapter and adapter.path("tokenizer_config.json") else files
+    tokenizer = AutoTokenizer.from_pretrained(owner.name, **owner.options)
+    check_tokenizer(tokenizer)
+    return tokenizer
+
+
+def _trained(files: Files, config: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(
+        files.name, config=config, use_safetensors=True, **files.options, **options
+    )
+
+
+def _fresh(files: Files, config: Any, seed: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    empty = skeleton(config)
+    with fresh_checkpoint(empty, seed, options["dtype"]) as folder:
+        empty.config.save_pretrained(folder)
+        if stops := files.path("generation_config.json"):
+            shutil.copy(stops, folder)
+        return _trained(Files(folder), config, options)
+
+
+def _adapted(hf: Any, adapter: Files) -> Any:
+    """PEFT itself only warns of weights that are missing or find no place."""
+    if find_spec("peft") is None:
+        raise Refusal(f'{adapter.name} is an adapter: pip install "sheaflens[adapters]" for it.')
+    if adapter.path("adapter_model.safetensors") is None:
+        raise Refusal(f"{adapter.name} has no adapter_model.safetensors: save it in that format.")
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(adapter.name, revision=adapter.revision)
+    if config.is_prompt_learning:
+        raise Refusal(f"{adapter.name} adds tokens to every text: give an adapter such as LoRA.")
+    config.inference_mode = True
+    with torch.random.fork_rng(devices=[]):
+        adapted = peft.PeftModel(hf, config)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*adapter keys")
+        keys = adapted.load_adapter(adapter.name, "default", revision=adapter.revision)
+    if wrong := sorted([*keys.missing_keys, *keys.unexpected_keys]):
+        raise Refusal(
+            f"{len(wrong)} weights of the adapter {adapter.name} are missing or have no place in "
+            f"its base, such as {wrong[0]}: check its adapter_config.json."
+        )
+    return adapted.eval()
 
 
 def float_memory(
@@ -91,14 +158,11 @@ def float_memory(
 ) -> tuple[int, int]:
     """The bytes of a model's float weights, and the bytes free where they would go."""
     from accelerate.utils import get_max_memory
-    from transformers import AutoModelForCausalLM
 
-    with _explained(name), torch.device("meta"):
-        config = _config(name, revision)
-        device_map, precision = _placement(config, device_map, dtype)
-        count = AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
-    if getattr(config, "quantization_config", None):
-        count = 0  # it is saved quantised, and never expanded
+    with explained(name):
+        config = locate(name, revision)[0].config()
+        device_map, precision = placement(config, device_map, dtype)
+        count = 0 if configured_scheme(config) in KEPT else skeleton(config).num_parameters()
     free = get_max_memory()
     if device_map == "cpu" or device_map.startswith("cuda"):
         device = torch.device(device_map)
@@ -106,58 +170,10 @@ def float_memory(
     return count * precision.itemsize, sum(free.values())
 
 
-def check_stream(model: Model) -> None:
-    """Refuse blocks that do not each pass on one vector a token, or that look at later tokens."""
-    seen: list[tuple[int, States]] = []
-
-    def record(layer: int, states: States) -> States:
-        seen.append((layer, states.clone()))
-        return states
-
-    ids, layers = torch.tensor([[3, 4, 5, 6], [3, 7, 8, 9]]), range(1, model.n_layers + 1)
-    with inference(model), ExitStack() as stack:
-        for layer in layers:
-            stack.enter_context(at_layer(model, layer, partial(record, layer)))
-        stack.enter_context(before(model.hf.get_output_embeddings(), stop))
-        run(model, ids.to(model.device))
-    if [(n, states.shape) for n, states in seen] != [
-        (n, (*ids.shape, model.width)) for n in layers
-    ]:
-        raise ValueError(
-            f"The blocks of {model.name} do not each run once and give one vector a token: name "
-            "the right ones with blocks= (--blocks), or use another model."
-        )
-    # Batches are padded on the right without a mask, which only a causal model ignores.
-    first, second = seen[0][1][:, 0].float()
-    if torch.dist(first, second) > (1e-3 if model.is_exact else 0.03) * first.norm():
-        raise ValueError(
-            f"In {model.name} a token sees those after it: give a causal language model."
-        )
-
-
-def replay_fault(model: Model) -> str | None:
-    """Why the model cannot be edited from its default layer, if it cannot."""
-    if can_start_at(model, model.layer(None)):
-        return None
-    return (
-        f"The blocks of {model.name} share more than the residual stream, so edits rerun them all."
-    )
-
-
-def _commit(name: str | os.PathLike[str], revision: str | None) -> str | None:
-    """The hub commit that was just loaded. The cache keeps each in a folder of that name."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if Path(name).is_dir():
-        return None
-    config = try_to_load_from_cache(str(name), "config.json", revision=revision)
-    return Path(config).parent.name if isinstance(config, str) else revision
-
-
 def count_layers(name: str, *, revision: str | None = None) -> int:
     """From a model's config alone, before its weights are fetched."""
-    with _explained(name):
-        config = _config(name, revision)
+    with explained(name):
+        config = locate(name, revision)[0].config()
         if depth := getattr(config.get_text_config(decoder=True), "num_hidden_layers", None):
             return depth
         raise ValueError("its config gives no number of layers")
@@ -167,21 +183,3 @@ def check_layers(name: str, layers: Sequence[int], *, revision: str | None = Non
     depth = count_layers(name, revision=revision)
     for layer in layers:
         check_layer(layer, depth, name)
-
-
-def _config(name: str | os.PathLike[str], revision: str | None) -> Any:
-    from transformers import AutoConfig
-
-    return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-
-
-@contextmanager
-def _explained(name: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ValueError(
-            f"Cannot load the model {str(name)!r}: {cause}. Give the hub name or folder of a "
-            "causal language model that has safetensors weights and needs no remote code."
-        ) from error

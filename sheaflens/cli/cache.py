@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from sheaflens.running.cache import ActivationCache, trim_compiled_code
+from sheaflens.running.cache import ActivationCache
+from sheaflens.running.compiled import trim_compiled_code
 
 
 def cache(

@@ -21,7 +21,7 @@ def check_frameworks(packages: Packages) -> Iterator[Check]:
     gpus: dict[str, list[str]] = {}
     for name in LIBRARIES:
         try:
-            module = import_module(name)
+            module = _imported(name)
             if name in ("torch", "jax"):
                 gpus[name] = _torch_gpus(module) if name == "torch" else _jax_gpus(module)
         except Exception as error:
@@ -39,6 +39,15 @@ def check_frameworks(packages: Packages) -> Iterator[Check]:
     for name, found in gpus.items():
         for index in (None, *range(len(found))):
             yield from guarded("float32", partial(_check_float32, name, index))
+
+
+def _imported(name: str) -> Any:
+    if name != "bitsandbytes":
+        return import_module(name)
+    from frontend_torch.loading.isolation import no_fetched_code
+
+    with no_fetched_code():
+        return import_module(name)
 
 
 def check_gpus(packages: Packages, in_torch: int, in_jax: int) -> Iterator[Check]:

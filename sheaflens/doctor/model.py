@@ -1,7 +1,6 @@
 """What a model's layout supports, where its sinks are, and what 4 bits do to its subspaces."""
 
 import gc
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +12,10 @@ from core_jax import overlap
 from frontend_torch.anatomy import parts
 from frontend_torch.lens.weights import token_paths
 from frontend_torch.lens.writes import Slot, record_sites
-from frontend_torch.loading.load import check_layers, float_memory, load_model, replay_fault
+from frontend_torch.loading.load import check_layers, float_memory, load_model
+from frontend_torch.loading.precision import NotQuantisable
+from frontend_torch.predictions import Predictions, agreement, predict
+from frontend_torch.routes import can_pad, can_share, can_start_at
 from frontend_torch.sinks import measure_sinks
 from sheaflens.doctor.check import Check, cause, guarded
 from sheaflens.objects.decomposition import Decomposition
@@ -25,6 +27,9 @@ Pairs = Sequence[Sequence[str]]
 
 MOST_PAIRS = 200  # in each of two fits
 SINK_TEXTS = 32
+PREDICTED_TEXTS = 16
+PREDICTED_TOKENS = 32  # of each, since each takes a row as long as the vocabulary
+RUINED = 0.5  # of the divergence between unrelated predictions
 
 
 def check_model(
@@ -35,7 +40,7 @@ def check_model(
         check_layers(name, [layer], revision=source.get("revision"))
     pairs, size = Settings().ordered(pairs), min(MOST_PAIRS, len(pairs) // 2)
     halves, texts = (pairs[:size], pairs[size : 2 * size]), [a for a, _ in pairs[:SINK_TEXTS]]
-    load = partial(_load, name, blocks=blocks, **source)
+    load = partial(load_model, name, blocks=blocks, **source)
 
     model: ft.Model | None
     fits: list[Decomposition] = []
@@ -45,11 +50,13 @@ def check_model(
         try:
             model = load()
             yield from _describe(model, texts)
-            if getattr(model.hf.config, "quantization_config", None):
+            if model.quantization:
                 yield Check(
                     "ok", "nf4", "The weights are saved quantised, so there is no float fit."
                 )
                 return
+            tokens = [row[:PREDICTED_TOKENS] for row in ft.tokenize(model, texts[:PREDICTED_TEXTS])]
+            reference = predict(model, tokens)
             fits = [decompose(model, half, layer) for half in halves]
         except torch.OutOfMemoryError:
             shortage = "the GPU ran out of memory"
@@ -63,15 +70,17 @@ def check_model(
         return
 
     def compared() -> Iterator[Check]:
-        yield _movement(size, decompose(load(quantize="nf4"), halves[0], layer), *fits)
+        try:
+            packed = load(quantize="nf4")
+        except NotQuantisable as error:
+            yield Check("warning", "nf4", str(error))
+            return
+        fit = decompose(packed, halves[0], layer)
+        # After the fit, so that damage by any of our calls would show.
+        yield _predictions(reference, predict(packed, tokens))
+        yield _movement(size, fit, *fits)
 
     yield from guarded("nf4", compared)
-
-
-def _load(name: str, **options: Any) -> ft.Model:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*can still be read")  # it gets a line of its own
-        return load_model(name, **options)
 
 
 def _describe(model: ft.Model, texts: Sequence[str]) -> Iterator[Check]:
@@ -91,13 +100,16 @@ def _describe(model: ft.Model, texts: Sequence[str]) -> Iterator[Check]:
             raise
         except Exception as error:  # a layout that nobody foresaw can fail in any way
             yield Check("warning", "model", f"It does not support {feature}. {cause(error)}")
+    yield from guarded("speed", partial(_speed, model))
     yield _sinks(model, tokens)
 
 
 def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callable[[], object]]:
-    def replay() -> None:
-        if fault := replay_fault(model):
-            raise ValueError(fault)
+    def influence() -> None:
+        edit = ft.Intervention(
+            ft.Site.residual(model.layer(None)), ft.Edits.nothing(model.width), [[1]]
+        )
+        ft.Runner(model, tokens).measure([[edit]], ft.Metric(lambda out: out.logits[..., 0], [[1]]))
 
     def steering() -> None:
         site = ft.Reach(model.layer(None))
@@ -109,11 +121,40 @@ def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callabl
             parts(model, layer)
 
     return {
-        "edits and replay (influence)": replay,
+        "edits (influence, audit, locate)": influence,
         "steered generation (steer)": steering,
         "head and MLP writes, with gradients (lens)": lens,
-        "token paths (the lens's C13)": partial(token_paths, model, [0], tokens[0]),
+        "token paths (the lens's symmetry)": partial(
+            token_paths, model, sorted({0, model.n_layers - 1}), tokens[0]
+        ),
     }
+
+
+def _speed(model: ft.Model) -> Iterator[Check]:
+    """A fast route that differs from a plain pass is not taken, so this costs only time."""
+    routes = {
+        "pad texts into batches": can_pad(model, 16),
+        "start an edited pass at the edited block": can_start_at(model, model.layer(None)),
+        "run a shared prefix once": can_share(model),
+    }
+    if slow := [route for route, works in routes.items() if not works]:
+        yield Check("warning", "speed", f"It is exact but slower: it cannot {', or '.join(slow)}.")
+    else:
+        yield Check("ok", "speed", "Every fast route gives what a plain pass gives.")
+
+
+def _predictions(reference: Predictions, packed: Predictions) -> Check:
+    found = agreement(reference, packed)
+    finding = (
+        f"On {len(packed.log_probabilities)} tokens the loss is {packed.loss:.2f} nats in nf4 and "
+        f"{reference.loss:.2f} in float. Their logits differ by a KL divergence of "
+        f"{found.divergence:.3f}, where unrelated predictions differ by {found.unrelated:.3f}, and "
+        f"{found.same_top:.0%} of the likeliest tokens agree."
+    )
+    if found.divergence <= RUINED * found.unrelated:
+        return Check("ok", "nf4", finding)
+    fix = "The 4-bit model is ruined: do not use --quantize nf4, or try another bitsandbytes."
+    return Check("fault", "nf4", finding, fix)
 
 
 def _sinks(model: ft.Model, tokens: Sequence[ft.Tokens]) -> Check:

@@ -27,6 +27,9 @@ def check_wheels(packages: Packages) -> Iterator[Check]:
     yield Check("ok", "versions", ", ".join(versions))
     if missing := [name for name in SHOWN if name not in packages]:
         yield Check("fault", "versions", f"Missing: {', '.join(missing)}.", "Reinstall sheaflens.")
+    if "gudhi" not in packages:
+        finding = "gudhi is missing, as on Linux for ARM. Only the topology study needs it."
+        yield Check("warning", "versions", finding, "conda install -c conda-forge gudhi")
     cuda, plugins = torch_cuda(packages), jax_plugins(packages)
     clashes = [*_plugins(packages, cuda), *_libraries(packages), *_bitsandbytes(packages, cuda)]
     for finding, fix in clashes:

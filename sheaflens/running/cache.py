@@ -1,9 +1,8 @@
-"""Caches on disk, which several processes may share: pooled activations, and compiled code."""
+"""Pooled activations on disk, which several processes may share."""
 
 from __future__ import annotations
 
 import os
-import platform
 import time
 import warnings
 from collections.abc import Iterator
@@ -17,6 +16,8 @@ import xxhash
 
 from sheaflens.errors import InputError
 from sheaflens.outputs import write_atomically
+from sheaflens.running.cache_folder import cache_home, entries, keep_newest
+from sheaflens.running.compiled import keep_compiled_code as keep_compiled_code
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,14 +25,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 SUFFIX = ".activations"
 ABANDONED_SECONDS = 3600
-COMPILED_BYTES = 300e6
 
 active: ContextVar[ActivationCache | None] = ContextVar("activation cache", default=None)
-
-
-def cache_home() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("SHEAFLENS_CACHE") or home / "sheaflens")
 
 
 def _default_limit() -> float:
@@ -87,7 +82,7 @@ class ActivationCache:
 
     def size(self) -> int:
         """In bytes."""
-        return sum(stat.st_size for _, stat in _entries(self.folder, f"*{SUFFIX}"))
+        return sum(stat.st_size for _, stat in entries(self.folder, f"*{SUFFIX}"))
 
     def clear(self) -> None:
         """Remove the entries, and nothing else in the folder."""
@@ -97,39 +92,10 @@ class ActivationCache:
         return Path(self.folder, f"v{FORMAT_VERSION}-{key}{SUFFIX}")
 
     def _trim(self, room: float) -> None:
-        for path, stat in _entries(self.folder, f".*{SUFFIX}.*"):  # a killed process's drafts
+        for path, stat in entries(self.folder, f".*{SUFFIX}.*"):  # a killed process's drafts
             if time.time() - stat.st_mtime > ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
-        _keep_newest(self.folder, f"*{SUFFIX}", room)
-
-
-def keep_compiled_code() -> None:
-    """Have JAX, not yet imported, keep what it compiles. For a process that is ours alone."""
-    with suppress(OSError):
-        trim_compiled_code(COMPILED_BYTES)
-    # A cluster shares one home among processors that cannot run one another's code.
-    folder = cache_home() / "compiled" / (platform.node() or "host")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # JAX compiles afresh when it cannot read or write an entry, so that is no cause for alarm.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-
-def trim_compiled_code(room: float) -> None:
-    _keep_newest(cache_home() / "compiled", "*/*-cache", room)
-
-
-def _entries(folder: str | os.PathLike[str], pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in Path(folder).glob(pattern):
-        with suppress(FileNotFoundError):  # another process may be trimming too
-            yield path, path.stat()
-
-
-def _keep_newest(folder: str | os.PathLike[str], pattern: str, room: float) -> None:
-    for path, stat in sorted(_entries(folder, pattern), key=lambda entry: -entry[1].st_mtime):
-        room -= stat.st_size
-        if room < 0:
-            path.unlink(missing_ok=True)
+        keep_newest(self.folder, f"*{SUFFIX}", room)
 
 
 def _checksum(key: str, data: bytes) -> bytes:

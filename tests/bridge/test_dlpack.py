@@ -79,6 +79,30 @@ def test_jax_does_not_preallocate_unless_the_user_asks():
 
 
 @pytest.mark.gpu
+def test_a_tensor_on_the_last_gpu_is_shared_there():
+    tensor = torch.arange(64.0, device=torch.cuda.device_count() - 1)
+    assert bridge.to_torch(bridge.to_jax(tensor)).data_ptr() == tensor.data_ptr()
+    assert torch.cuda.current_device() == 0
+
+
+def test_a_tensor_is_exported_under_its_own_device(monkeypatch):
+    """With no second GPU at hand, a tensor only says that it is on one."""
+    current, seen = [0], []
+
+    def switch(index):
+        current.append(index)
+        return current[-2]
+
+    for name in ("_exchange_device", "_maybe_exchange_device"):
+        monkeypatch.setattr(torch.cuda, name, switch)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 1)
+    monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda _: seen.append(current[-1]))
+    bridge.to_jax(torch.ones(4))
+    assert (seen, current[-1]) == ([1], 0)
+
+
+@pytest.mark.gpu
 def test_jax_leaves_the_card_to_torch():
     jnp.ones(8).block_until_ready()
     total = torch.cuda.get_device_properties(0).total_memory

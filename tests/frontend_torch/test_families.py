@@ -15,7 +15,7 @@ from frontend_torch import Model
 from frontend_torch.anatomy import parts
 from frontend_torch.hooks import at_layer
 from frontend_torch.lens.induction import head_scores
-from frontend_torch.lens.weights import token_paths
+from frontend_torch.lens.weights import NoTokenPaths, token_paths
 from frontend_torch.lens.writes import Slot, record_sites
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
@@ -230,3 +230,10 @@ def test_blocks_that_do_not_add_up_are_refused(tokenizer):
     ]:
         with pytest.raises(ValueError, match=message):
             record_sites(model, TOKENS, ATTENTION, MLPS)
+
+
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5_text"])
+@pytest.mark.parametrize("scale", [0.02, 0.2])
+def test_heads_with_sinks_or_gates_have_no_token_paths(tokenizer, family, scale):
+    with pytest.raises(NoTokenPaths, match=r"block 1 .* sinks and gates"):
+        token_paths(tiny_model(family, tokenizer, initializer_range=scale), [1], [7, 9])

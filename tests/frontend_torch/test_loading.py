@@ -4,11 +4,11 @@ import shutil
 import pytest
 import torch
 import transformers
-from helpers import FAMILIES, LLAMA_LIKE, VOCAB, tiny_model
+from helpers import KINDS, LLAMA_LIKE, VOCAB, tiny_model
 
 import frontend_torch as ft
+from frontend_torch.loading.checks import check_stream
 from frontend_torch.loading.digest import digest
-from frontend_torch.loading.load import check_stream, replay_fault
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens."]
 
@@ -70,18 +70,9 @@ def test_remote_code_is_never_run(folder, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_missing_weights_are_not_filled_in_at_random(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "model")
-    config = json.loads((copy / "config.json").read_text()) | {"num_hidden_layers": 5}
-    (copy / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ValueError, match="would be random"):
-        ft.load_model(copy, device_map="cpu")
-
-
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KINDS)
 def test_every_family_passes_the_checks_at_loading(tiny, family):
     check_stream(tiny(family))
-    assert replay_fault(tiny(family)) is None
 
 
 def test_a_model_that_sees_later_tokens_is_refused(tokenizer, tmp_path):

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -8,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import counted_passes, run_cli, tiny_model, tiny_tokenizer
+import transformers
+from helpers import counted_passes, run_cli, tiny_model, tiny_tokenizer, with_adapter
 
 import sheaflens as sl
 from frontend_torch.hooks import at_layer
+from frontend_torch.loading.digest import digest, row_sums
+from sheaflens.running.identity import model_identity, same_model
 
 TEXTS = ["The cat sat on the mat.", "Something else entirely."]
 
@@ -45,6 +49,85 @@ def test_everything_that_changes_the_numbers_changes_the_key(tokenizer, tmp_path
     check(model)
     model.hf.bfloat16()
     check(model)
+
+
+def fused_step(model, patch):
+    optimiser = torch.optim.AdamW(model.blocks[0].parameters(), lr=0.1, fused=True)
+    model.hf(torch.tensor([[3, 4, 5]])).logits.sum().backward()
+    optimiser.step()
+
+
+def one_embedding_row(model, patch):
+    """The short pass uses no such token."""
+    model.hf.get_input_embeddings().weight.data[model.tokenizer(TEXTS[0]).input_ids[1]] *= -1
+
+
+def other_adapter(model, patch):
+    model.hf.set_adapter("other")
+
+
+def no_adapter(model, patch):
+    model.hf.disable_adapter_layers()
+
+
+def patched_function(model, patch):
+    patch.setattr(transformers.models.llama.modeling_llama, "rotate_half", torch.zeros_like)
+
+
+def forward_for_long_texts(model, patch):
+    mlp = model.blocks[0].mlp
+    mlp.forward = lambda x, own=mlp.forward: own(x) * (x.shape[1] <= 8)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        fused_step,
+        one_embedding_row,
+        other_adapter,
+        no_adapter,
+        patched_function,
+        forward_for_long_texts,
+    ],
+)
+def test_a_changed_model_is_read_again_and_cannot_resume(tokenizer, change, monkeypatch):
+    model = with_adapter(tiny_model("llama", tokenizer))
+    model.hf.add_adapter("other", model.hf.peft_config["default"])
+    started = json.loads(json.dumps(model_identity(model)))
+    with sl.ActivationCache().use():
+        before = sl.activations(model, TEXTS)
+        assert same_model(started, model_identity(model))
+        change(model, monkeypatch)
+        cached = sl.activations(model, TEXTS)
+    np.testing.assert_array_equal(cached, sl.activations(model, TEXTS))
+    assert not np.allclose(cached, before, atol=1e-3)
+    if change is forward_for_long_texts:
+        with pytest.raises(sl.InputError, match="replaced forward"):
+            model_identity(model)
+    else:
+        assert not same_model(started, model_identity(model))
+
+
+def test_use_and_rounding_leave_a_model_the_same(tokenizer):
+    model = tiny_model("lora", tiny_tokenizer())
+    key, started = digest(model), model_identity(model)
+    with model.hf.train().disable_adapter():
+        assert digest(model) != key
+    model.hf(torch.tensor([[3, 4]]), output_hidden_states=True)
+    model.tokenizer(TEXTS, padding=True)
+    model.blocks[0].forward = model.blocks[0].forward
+    started["behaviour"]["logits"][0] += 1e-5
+    assert digest(model) == key and same_model(started, model_identity(model))
+
+
+def test_a_gpus_checksum_sees_one_bit_a_swap_and_a_negated_column():
+    weights = torch.randn(6, 1000, generator=torch.Generator().manual_seed(0))
+    changed = [weights.clone() for _ in range(3)]
+    changed[0].view(torch.int32)[-1, -1] ^= 1
+    changed[1][[0, 1]] = weights[[1, 0]]
+    changed[2][:2, 1] *= -1
+    sums = [row_sums(w.view(-1).view(torch.uint8)) for w in (weights, weights + 0, *changed)]
+    assert [torch.equal(sums[0], other) for other in sums[1:]] == [True, False, False, False]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +179,9 @@ def test_users_of_one_cache_never_see_part_of_an_entry(tmp_path):
 
 def test_compiled_code_is_kept_for_the_next_process_and_cleared(tmp_path, monkeypatch):
     monkeypatch.setenv("SHEAFLENS_CACHE", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     code = """
-from sheaflens.running.cache import keep_compiled_code
+from sheaflens.running.compiled import keep_compiled_code
 keep_compiled_code()
 import jax
 jax.monitoring.register_event_listener(lambda event, **_: print(event))

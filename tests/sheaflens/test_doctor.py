@@ -18,7 +18,7 @@ from sheaflens.doctor import frameworks, model, wheels
 from sheaflens.settings import Settings
 
 PAIRS = sl.read_pairs()[:80]
-BASE = dict.fromkeys(wheels.SHOWN, "1.0") | {"torch": "2.13.0+cu130"}
+BASE = dict.fromkeys([*wheels.SHOWN, "gudhi"], "1.0") | {"torch": "2.13.0+cu130"}
 JAX_12, JAX_13 = ({f"jax_cuda{n}_{p}": "1.0" for p in ("plugin", "pjrt")} for n in (12, 13))
 
 
@@ -178,6 +178,7 @@ def test_overlaps_are_those_of_separate_fits_and_one_model_is_held(model_folder,
     monkeypatch.setattr(model, "load_model", load)
     checks = list(model.check_model(model_folder, PAIRS, device_map="cpu"))
     assert len(loaded) == 2 and sum("It supports" in check.finding for check in checks) == 4
+    assert checks[-2].state == "ok" and "KL divergence" in checks[-2].finding
     pairs = Settings().ordered(PAIRS)
     same, packed, other = (
         sl.decompose(sl.load_model(model_folder, quantize=quantize, device_map="cpu"), half)
@@ -187,6 +188,24 @@ def test_overlaps_are_those_of_separate_fits_and_one_model_is_held(model_folder,
         products = (np.asarray(getattr(same, name)).T @ getattr(x, name) for x in (packed, other))
         expected = [*(np.sum(p**2) / same.m for p in products), same.m / 32]
         np.testing.assert_allclose(np.array(row[1:], float), expected, atol=1e-3)
+
+
+def test_ruined_four_bit_weights_are_a_fault(model_folder, monkeypatch):
+    def load(name, **options):
+        found = ft.load_model(name, **options)
+        for weight in found.hf.parameters():
+            if hasattr(weight, "quant_state"):
+                weight.data = weight.data.flip(0)
+        return found
+
+    monkeypatch.setattr(model, "load_model", load)
+    monkeypatch.setattr(model, "_describe", lambda *_: [])
+    assert "fault: On" in trouble(model.check_model(model_folder, PAIRS, device_map="cpu"))[0]
+
+
+def test_a_missing_gudhi_is_a_warning(install):
+    packages = {name: found for name, found in install({}).items() if name != "gudhi"}
+    assert_reports(wheels.check_wheels(packages), "warning: gudhi is missing.*conda-forge")
 
 
 def test_a_float_model_that_does_not_fit_is_never_loaded(model_folder, tiny, monkeypatch):
