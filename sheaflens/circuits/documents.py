@@ -22,10 +22,11 @@ def built_in(source: object) -> str | None:
     return name
 
 
-def open_file(source: Named) -> File:
+def open_file(source: Named, encoding: str | None = None) -> File:
+    """Load a file. If a bare word names none, the error lists the built-in names."""
     try:
-        return fetch(source, "", {})
+        return fetch(source, encoding=encoding)
     except InputError as error:
-        if Path(source).suffix:
+        if not isinstance(source, str) or Path(source).suffix or Path(source).exists():
             raise
         raise InputError(f"{str(error)[:-1]}, or one of: {', '.join(BUILT_IN)}.") from None

@@ -3,23 +3,23 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from sheaflens.data.cells import key, quote, tidy
 from sheaflens.data.files import File
-from sheaflens.data.table import key, quote, tidy
 from sheaflens.errors import InputError
 
 MAX_BYTES = 5_000_000  # tomllib takes up to a second a megabyte
 
 
-def read_toml(file: File) -> dict[str, Any]:
-    """Decimal numbers come back as the text that was typed, or the head 9.10 would be 9.1."""
+def read_toml(file: File, decimals: Callable[[str], Any] = str) -> dict[str, Any]:
+    """The file as a dict. Decimals stay as typed by default, or the head 9.10 would be 9.1."""
     if len(file.data) > MAX_BYTES:
         raise file.error(f"a TOML file has a limit of {MAX_BYTES // 10**6} MB; shorten it.")
     text = file.text()
     try:
-        return tomllib.loads(text, parse_float=lambda number: number)
+        return tomllib.loads(text, parse_float=decimals)
     except RecursionError:
         raise file.error("the TOML is nested too deeply; flatten it.") from None
     except ValueError as error:

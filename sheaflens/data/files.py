@@ -1,12 +1,21 @@
-"""Turn what the user named (a path, a public data set or nothing) into bytes."""
+"""Turn what the user named (a path, a public data set or nothing) into bytes, and then text."""
 
+import bz2
+import gzip
+import hashlib
+import io
+import lzma
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from sheaflens.data.encodings import likely_encodings
 from sheaflens.errors import InputError
 
 Location: TypeAlias = str | os.PathLike[str] | None
@@ -19,13 +28,25 @@ MAX_CELLS = 50_000_000  # Short rows are padded, so a small file can hold many.
 SAMPLES = Path(__file__).parent / "samples"
 
 _FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+_COMPRESSED: dict[bytes, Callable[[io.BytesIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
+_DAMAGED = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
 class File:
+    """A file's content, unpacked. `suffix` is the content's own, so `.csv` for `a.csv.gz`."""
+
     name: str
     suffix: str
     data: bytes
+    sha256: str = ""  # of the file as it is stored, if that is not `data`
+    part: str | None = None  # the sheet, member or list that follows # in the path
+    stated_encoding: str | None = None
 
     def error(self, problem: str, place: str = "") -> InputError:
         where = f"{self.name}, {place}" if place else self.name
@@ -44,14 +65,49 @@ class File:
             return
         raise self.error(f"the data is over the limit of {limit}; save a part of it.")
 
+    def choose(self, kind: str, parts: Collection[str], fitting: Collection[str]) -> str:
+        """The part that the path names, or else the only one that fits what is being read."""
+        if self.part is not None:
+            parts, fitting = list(parts), [p for p in parts if p.lower() == self.part.lower()]
+            problem = f"no {kind} is named {self.part!r}"
+        else:
+            parts = fitting = list(fitting or parts)
+            problem = f"more than one {kind} could hold the data"
+        if len(fitting) == 1:
+            return fitting[0]
+        if not parts:
+            raise self.error("the file is empty; save or export it again.")
+        stem = self.name.removesuffix(f"#{self.part}")
+        raise self.error(
+            f"{problem} (found {', '.join(map(repr, parts[:8]))}); choose one in the path, as in "
+            f"'{stem}#{parts[0]}'."
+        )
+
+    @cached_property
+    def encoding(self) -> str:
+        found = likely_encodings(self.data, self.stated_encoding)
+        if len(found) == 1:
+            return found[0]
+        # A user who cannot name an encoding can still tell which reading is right.
+        word = re.search(rb"[\w]{0,8}[\x80-\xff][\w\x80-\xff]{0,11}", self.data)
+        readings = [
+            f"{name} ({word[0].decode(name, 'ignore')!r})" if word else name for name in found[:4]
+        ]
+        cause = f"is ambiguous: it could be {' or '.join(readings)}" if found else "is unknown"
+        raise self.error(
+            f"the encoding {cause}; name it with --encoding (encoding= in Python), or save the "
+            "file as UTF-8."
+        )
+
     def text(self) -> str:
         """The content with line feeds, and without the code fence of one pasted from a chat."""
-        fix = "save the file as UTF-8 text (in a spreadsheet, as CSV UTF-8)."
+        fix = "save the file as UTF-8, or name its encoding with --encoding."
         try:
-            text = self.data.decode("utf-8-sig")
+            text = self.data.decode(self.encoding).removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             line = self.data.count(b"\n", 0, error.start) + 1
-            raise self.error(f"the encoding is not UTF-8; {fix}", f"line {line}") from None
+            problem = f"the encoding is not {self.encoding} here; {fix}"
+            raise self.error(problem, f"line {line}") from None
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
@@ -59,8 +115,12 @@ class File:
         return fenced[1] if (fenced := _FENCED.match(text)) else text
 
 
-def fetch(source: Location, sample: str, hub: Hub) -> File:
-    """Load `source`: a key of `hub`, a path, or None for the built-in file `sample`."""
+def fetch(
+    source: Location, sample: str = "", hub: Hub | None = None, *, encoding: str | None = None
+) -> File:
+    """Load and unpack `source`: a key of `hub`, a path, or None for the built-in file `sample`."""
+    hub, part = hub or {}, None
+    _check_arguments(source, encoding)
     if source is None:
         name, path = "built-in sample", SAMPLES / sample
     elif isinstance(source, str) and (name := source.lower()) in hub:
@@ -73,18 +133,52 @@ def fetch(source: Location, sample: str, hub: Hub) -> File:
     else:
         # Path.expanduser would raise on a file name such as "~draft.csv".
         path = Path(os.path.expanduser(source))  # noqa: PTH111
-        name = path.name
+        name, (whole, _, after) = path.name, str(path).rpartition("#")
+        if not os.path.exists(path) and os.path.isfile(whole):  # noqa: PTH110, PTH113
+            path, part, name = Path(whole), after, f"{Path(whole).name}#{after}"
     try:
         # `read` reserves all that it is asked for. A pipe does not tell its size.
         size = min(path.stat().st_size, MAX_BYTES) if path.is_file() else MAX_BYTES
         with path.open("rb") as stream:
-            file = File(name, path.suffix.lower(), stream.read(size + 1))
+            data = stream.read(size + 1)
     except OSError as error:
         others = f", or one of: {', '.join(hub)}" if hub else ""
         raise InputError(
             f"Cannot read {str(path)!r}: {error.strerror}; give the path of a file{others}."
         ) from None
+    file = File(name, path.suffix.lower(), data, hashlib.sha256(data).hexdigest(), part, encoding)
+    file.check_size(size=len(data))
+    try:
+        file = _unpack(file, path)
+    except _DAMAGED as error:
+        raise file.error(f"it cannot be unpacked ({error}); download or save it again.") from None
     file.check_size(size=len(file.data))
+    return file
+
+
+def _check_arguments(source: object, encoding: str | None) -> None:
+    if not isinstance(source, str | os.PathLike | None):
+        raise InputError(f"Cannot read a {type(source).__name__}; give the path of a file.")
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}: use a name such as cp1252.") from None
+
+
+def _unpack(file: File, path: Path) -> File:
+    if file.suffix == ".zip":
+        with zipfile.ZipFile(io.BytesIO(file.data)) as archive:
+            members = [name for name in archive.namelist() if not _CLUTTER.search(name)]
+            member = file.choose("file", members, members)
+            file.check_size(size=archive.getinfo(member).file_size)
+            data = archive.read(member)
+        return replace(file, suffix=Path(member).suffix.lower(), data=data, part=None)
+    # Browsers unpack a download and keep its name, so the first bytes decide.
+    if file.suffix in (".gz", ".bz2", ".xz"):
+        file = replace(file, suffix=Path(path.stem).suffix.lower())
+    for start, unpack in _COMPRESSED.items():
+        if file.data.startswith(start):
+            return replace(file, data=unpack(io.BytesIO(file.data)).read(MAX_BYTES + 1))
     return file
 
 

@@ -1,14 +1,20 @@
 """Paraphrase pairs, with or without labels."""
 
-import re
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
 
+from sheaflens.data.cells import key, spelled
+from sheaflens.data.columns import Columns, column_names
 from sheaflens.data.files import Location, fetch
-from sheaflens.data.formats import read_table
+from sheaflens.data.labels import LabelRule, label_column, read_labels
+from sheaflens.data.repeats import repeat_causes, text_key
+from sheaflens.data.sides import read_sides
 from sheaflens.data.source import Sourced
-from sheaflens.data.table import Schema, Table, column_names, filled, key, quote
+from sheaflens.data.table import Table
+from sheaflens.errors import InputError
 
 HUB = {
     "mrpc": ("nyu-mll/glue", "mrpc/train-00000-of-00001.parquet"),
@@ -16,27 +22,13 @@ HUB = {
     "qqp": ("nyu-mll/glue", "qqp/train-00000-of-00001.parquet"),
 }
 _USAGE = "--columns A,B[,LABEL]"
-_SCHEMA = Schema(
-    layouts=[
-        ("sentence1", "sentence2"),
-        ("sentence_a", "sentence_b"),
-        ("text1", "text2"),
-        ("text_a", "text_b"),
-        ("question1", "question2"),
-        ("#1 String", "#2 String"),
-        ("text", "paraphrase"),
-        ("original", "paraphrase"),
-        ("a", "b"),
-    ],
-    fix=f"name the columns sentence1 and sentence2 in a header, or choose them with {_USAGE}.",
-    headerless=True,
-)
-_LABEL_NAMES = {"label", "quality", "isduplicate", "isparaphrase"}
-_LABEL_HINT = re.compile(r"label|score|class|similar|duplicate|gold|judg|verdict|^is(?!o|bn|sue)")
-_BOOKKEEPING = re.compile(r"(#\d|q|pair|row)?(id\d?|idx|index)|split|unnamed:0")
-_CLASSES = ("paraphrase", "duplicate", "equivalent")
-_WORDS = dict.fromkeys(("true", "yes", *_CLASSES), True)
-_WORDS |= dict.fromkeys(("false", "no", *(f"not{word}" for word in _CLASSES)), False)
+_LAYOUTS = [
+    *((stem + a, stem + b) for stem in ("sentence", "text", "question") for a, b in ("12", "ab")),
+    ("#1 String", "#2 String"),
+    ("text", "text_pair"),
+    *((original, "paraphrase") for original in ("text", "original", "sentence")),
+    ("a", "b"),
+]
 
 
 @dataclass(frozen=True)
@@ -46,70 +38,82 @@ class Pairs(Sourced[tuple[str, str]]):
     negatives: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
 
-def read_pairs(source: Location = None, *, columns: Sequence[str] | None = None) -> Pairs:
-    """Read a file, "mrpc", "paws" or "qqp", or with None the built-in sample.
+def read_pairs(
+    source: Location = None,
+    *,
+    columns: Columns = None,
+    threshold: float | None = None,
+    positive: str | int | Iterable[str | int] | None = None,
+    encoding: str | None = None,
+) -> Pairs:
+    """Read pairs of texts that mean the same.
 
-    `columns` names the two text columns and, optionally, the label column. A label column of
-    "none" takes every row as a paraphrase.
+    Args:
+        source: A path; "mrpc", "paws" or "qqp"; or None for the built-in sample.
+        columns: The two text columns and, optionally, the label column, by name or by position
+            from 1. A label column of "none" takes every row as a paraphrase.
+        threshold: For graded labels, the least score of a paraphrase.
+        positive: For other labels, the value or values that mark a paraphrase.
+        encoding: That of a file which is not Unicode, such as "cp1250".
+
+    Returns:
+        The paraphrases, each once, with the other pairs in `.negatives` and an account of every
+        row in `.source`.
+
+    Example:
+        pairs = read_pairs("sts.tsv", columns=["left", "right", "score"], threshold=4)
     """
     names = [] if columns is None else column_names(columns, _USAGE, most=3)
-    schema = _SCHEMA
-    if names:
-        wanted = names[:2] + [name for name in names[2:] if key(name) != "none"]
-        schema = Schema([wanted], f"correct the names in {_USAGE}.")
-    table, (first, second, *label) = read_table(fetch(source, "pairs.tsv", HUB), schema)
-    pairs = zip(table.texts(first, required=True), table.texts(second, required=True), strict=True)
-    if len(names) < 3:
-        label = _label_column(table, first, second)
-    labels = _labels(table, label[0]) if label else [True] * len(table.rows)
+    chosen = names[:2] + [name for name in names[2:] if key(name) != "none"]
+    rule = _rule(threshold, positive)
+    if rule and chosen != names:
+        raise InputError("A label column of none takes no --threshold or --positive: drop one.")
+    file = fetch(source, "pairs.tsv", HUB, encoding=encoding)
+    table = read_sides(file, _LAYOUTS, chosen, _USAGE, ordered=False)
+    table = table.complete(*table.layout)
+    label = label_column(table, rule) if len(names) < 3 else next(iter(chosen[2:]), None)
+    labels = read_labels(table, label, rule) if label else [True] * len(table.rows)
 
-    groups: dict[bool, list[tuple[str, str]]] = {True: [], False: []}
-    for pair, positive in zip(pairs, labels, strict=True):
-        groups[positive].append(pair)
-    if not groups[True]:
-        raise table.file.error(f"{label[0]} marks no row as a paraphrase; mark them with 1.")
-    left_out = Counter({"labelled as not paraphrases": len(groups[False])})
-    return Pairs(tuple(groups[True]), table.source(left_out), tuple(groups[False]))
-
-
-def _label_column(table: Table, first: str, second: str) -> list[str]:
-    """The label column, if any. Missing one would pass non-paraphrases off as paraphrases."""
-    others = [name for name in table.names if key(name) not in (key(first), key(second))]
-    known = [name for name in others if key(name) in _LABEL_NAMES]
-    if len(known) == 1:
-        return known
-    for name in known or others:
-        if known or _looks_like_label(table, name):
-            raise table.file.error(
-                f"the column {quote(name)} may be the label; use it with --columns "
-                f"'{first},{second},{name}', or keep every row with '{first},{second},none'."
-            )
-    return []
+    pairs = list(zip(*map(table.texts, table.layout), strict=True))
+    causes = _causes(pairs, labels)
+    kept = [(p, each) for p, each, cause in zip(pairs, labels, causes, strict=True) if not cause]
+    paraphrases = tuple(pair for pair, each in kept if each)
+    negatives = tuple(pair for pair, each in kept if not each)
+    if not paraphrases:
+        found = ", ".join(f"{n:,} {cause}" for cause, n in Counter(filter(None, causes)).items())
+        raise file.error(f"no paraphrase is left ({found}); give pairs of two different texts.")
+    table = _paraphrase_first(table.without(causes), [each for _, each in kept].index(True))
+    left_out = Counter({"labelled as not paraphrases": len(negatives)})
+    shown = (*table.layout, label) if label else table.layout
+    return Pairs(paraphrases, table.source(left_out, shown), negatives)
 
 
-def _looks_like_label(table: Table, name: str) -> bool:
-    if _BOOKKEEPING.fullmatch(key(name)):
-        return False
-    values = Counter(str(cell).strip() for cell in table.values(name) if filled(cell))
-    labels = sum(count for value, count in values.items() if _label(value) is not None)
-    two_classes = len(values) == 2 and values.total() > 3
-    return bool(values) and (
-        bool(_LABEL_HINT.search(key(name))) or two_classes or labels > 0.7 * values.total()
-    )
+def _rule(threshold: object, positive: object) -> LabelRule:
+    if threshold is None:
+        if isinstance(positive, str):
+            positive = positive.split(",")
+        values = positive if isinstance(positive, Iterable) else [positive]
+        return LabelRule(positive=[text for text in map(spelled, values) if text])
+    if positive is not None:
+        raise InputError("--threshold and --positive both say what a paraphrase is: keep one.")
+    if not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise InputError(f"--threshold must be a number, not {threshold!r}.")
+    return LabelRule(float(threshold))
 
 
-def _labels(table: Table, name: str) -> list[bool]:
-    texts = table.texts(name, required=True)
-    meanings = {text: _label(text) for text in dict.fromkeys(texts)}
-    for text, meaning in meanings.items():
-        if meaning is None:
-            problem = f"{name} is {quote(text)}; write 1 for a paraphrase and 0 for any other pair."
-            raise table.error(texts.index(text), problem)
-    return [bool(meanings[text]) for text in texts]
+def _causes(pairs: list[tuple[str, str]], labels: Sequence[bool | None]) -> list[str | None]:
+    """Why each row is neither a paraphrase nor a negative, or None if it is one of them."""
+    contents = [frozenset(map(text_key, pair)) for pair in pairs]
+    rows = list(zip(contents, labels, strict=True))
+    both = {c for c, each in rows if each} & {c for c, each in rows if each is False}
+    causes = [
+        "without a usable label" if each is None else "labelled both ways" if c in both else None
+        for c, each in rows
+    ]
+    repeats = repeat_causes(pair for pair, cause in zip(pairs, causes, strict=True) if not cause)
+    return [cause or next(repeats) for cause in causes]
 
 
-def _label(text: str) -> bool | None:
-    try:
-        return {0.0: False, 1.0: True}.get(float(text))
-    except ValueError:
-        return _WORDS.get(key(text))
+def _paraphrase_first(table: Table, index: int) -> Table:
+    """The account shows the first row, and a paraphrase shows how the labels were read."""
+    return replace(table, rows=[*table.rows[index:], *table.rows[:index]])

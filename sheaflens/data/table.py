@@ -1,65 +1,26 @@
-"""The table that every format is read into, and how its columns are found by name."""
+"""The table that every format is read into: its columns, and the account of its rows."""
 
 import hashlib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from sheaflens.data.cells import filled, is_number, key, look, quote, read_numbers, spelled, tidy
+from sheaflens.data.columns import Renames, Schema, column_renames, places, unnamed
 from sheaflens.data.files import File
-from sheaflens.data.source import Source
+from sheaflens.data.source import LINES_KEPT, Source
 from sheaflens.errors import InputError
 
+# A reader of a new kind of table needs no other import.
+__all__ = ["Renames", "Row", "Schema", "Table", "column_renames", "key", "quote", "tidy"]
+
 Row: TypeAlias = tuple[int, Sequence[Any]]  # its line or record number in the file, its cells
-Renames: TypeAlias = Mapping[str, str] | str | None  # our name -> the file's, or "OURS=THEIRS,..."
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON and Parquet can hold these
-_UNSEEN = re.compile(r"[\s\u200b\ufeff]+")
-
-
-def key(name: str) -> str:
-    """What is compared of a column name: `Sentence 1` and `sentence_1` are `sentence1`."""
-    return re.sub("[_-]+", "", _look(name))
-
-
-def _look(text: str) -> str:
-    """The text without what a reader of it overlooks: case, spacing and the width of letters."""
-    return _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
-
-
-def tidy(text: str) -> str:
-    """Trimmed and in NFC, so that equal-looking texts tokenize alike."""
-    return unicodedata.normalize("NFC", text.strip())
-
-
-def filled(cell: object) -> bool:
-    return bool(cell.strip()) if isinstance(cell, str) else cell is not None
-
-
-def quote(text: str) -> str:
-    """A value from a file, short and on one line, for a message."""
-    return repr(text if len(text) <= 40 else text[:39] + "…")
-
-
-@dataclass(frozen=True)
-class Schema:
-    """The sets of columns that a reader accepts, best first, and what to say if none is there."""
-
-    layouts: Sequence[Sequence[str]]
-    fix: str
-    headerless: bool = False  # Whether two unnamed columns may stand for the first layout.
-
-    def match(self, names: Iterable[str]) -> Sequence[str] | None:
-        keys = set(map(key, names))
-        return next((each for each in self.layouts if keys.issuperset(map(key, each))), None)
-
-    def mismatch(self, file: File, names: Sequence[str]) -> InputError:
-        wanted = max(self.layouts, key=lambda each: len({*map(key, each)} & {*map(key, names)}))
-        missing = " or ".join(name for name in wanted if key(name) not in map(key, names))
-        found = ", ".join(map(quote, names[:8])) + ", …" * (len(names) > 8)
-        return file.error(f"no column is named {missing} (found {found}); {self.fix}")
+_FAILED_FORMULA = re.compile(r"#(N/A|(NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!))")
+_LIST_OF_ONE = re.compile(r"""\[(?:'([^']+)'|"([^"]+)")\]""")  # as pandas writes one in a cell
 
 
 @dataclass(frozen=True)
@@ -69,16 +30,23 @@ class Table:
     file: File
     names: Sequence[str]
     rows: Sequence[Row]
-    unit: str  # What the row numbers count: "line" or "record".
-    left_out: Counter[str] = field(default_factory=Counter)
+    unit: str  # What the row numbers count: "line", "row" or "record".
+    left_out: Mapping[str, Sequence[int]] = field(default_factory=dict)  # cause -> row numbers
     renames: Mapping[str, str] = field(default_factory=dict)
+    layout: Sequence[str] = ()  # The columns that the reader needs.
+    encoding: str | None = None
+    scripted: bool = False  # Whether it is in a format that only programs write, such as JSON.
 
     def find(self, name: str) -> int | None:
         name = self.renames.get(name, name)
-        found = [index for index, each in enumerate(self.names) if key(each) == key(name)]
+        found = places(name, [key(each) for each in self.names])
         if len(found) > 1:
             raise self.file.error(f"{len(found)} columns are named {name}; rename all but one.")
         return found[0] if found else None
+
+    def name(self, name: str) -> str:
+        """A column's name as the file spells it."""
+        return name if (index := self.find(name)) is None else self.names[index]
 
     def values(self, name: str) -> list[Any]:
         """A column as it was parsed; all None if the table lacks it."""
@@ -89,11 +57,45 @@ class Table:
         values = enumerate(self.values(name))
         return [self.text(value, row, name, required=required) for row, value in values]
 
+    def numbers(self, name: str) -> list[float | None]:
+        """A column's numbers, with None for any other cell."""
+        texts = self.texts(name)
+        try:
+            return read_numbers(texts)
+        except ValueError as error:
+            raise self.error(
+                texts.index(str(error)),
+                f"{name} is {quote(str(error))}, whose separator could mark thousands or "
+                "decimals; write the numbers like 1234.5.",
+            ) from None
+
+    def answers(self, name: str) -> list[str]:
+        """A column of texts without what pandas adds: 1900.0 is 1900, and ['Lima'] is Lima."""
+        texts = self.texts(name)
+        texts = [one[1] or one[2] if (one := _LIST_OF_ONE.fullmatch(t)) else t for t in texts]
+        numeric = all(map(is_number, filter(None, texts)))
+        return [text.removesuffix(".0") for text in texts] if numeric else texts
+
     def categories(self, name: str, *, required: bool = False) -> list[str]:
-        """A column that puts rows in groups, where a slip in typing would split a group."""
-        texts, spellings = self.texts(name, required=required), dict[str, str]()
+        """A column that puts rows in groups, where a slip in typing would split a group.
+
+        In a column of numbers, equal ones are spelled alike, and as `float` reads them.
+        """
+        texts = self.texts(name, required=required)
+        if all(map(is_number, filter(None, texts))):
+            numbers = self.numbers(name)
+            if numbers.count(None) == texts.count(""):
+                return [
+                    text if number is None or text.isdigit() else f"{number:.15g}"
+                    for text, number in zip(texts, numbers, strict=True)
+                ]
+        return self.names_in(name)
+
+    def names_in(self, name: str) -> list[str]:
+        """A column of names as they are written, none differing only in case or spacing."""
+        texts, spellings = self.texts(name), dict[str, str]()
         for text in dict.fromkeys(texts):
-            if (first := spellings.setdefault(_look(text), text)) != text:
+            if (first := spellings.setdefault(look(text), text)) != text:
                 raise self.error(
                     texts.index(text),
                     f"{name} is {quote(text)}, but {quote(first)} above; spell them alike, or make "
@@ -102,52 +104,88 @@ class Table:
         return texts
 
     def text(self, value: object, row: int, name: str, *, required: bool = True) -> str:
+        if isinstance(value, list) and len(value) < 2:
+            value = value[0] if value else None
         if isinstance(value, list | dict | bytes):
-            raise self.error(row, f"{name} holds {quote(str(value))}; make it a single text.")
-        text = "" if value is None else str(value).strip()
-        text = text.lower() if isinstance(value, bool) else text  # as JSON and TOML spell it
+            raise self.error(
+                row, f"{self.name(name)} holds {quote(str(value))}; make it a single text."
+            )
+        text = spelled(value)
+        if _FAILED_FORMULA.fullmatch(text):
+            text = ""
         if required and not text:
             raise self.error(row, f"{name} is empty; fill it in or delete the {self.unit}.")
         if found := _NOT_TEXT.search(text):
             what = "a NUL character" if found[0] == "\0" else "half of a \\u surrogate pair"
-            raise self.error(row, f"{name} holds {what}; remove it.")
+            raise self.error(row, f"{self.name(name)} holds {what}; remove it.")
         return tidy(text)
+
+    def without(self, causes: Iterable[str | None]) -> "Table":
+        """Leave out each row that has a cause, and keep its number under that cause."""
+        rows, left_out = [], {cause: list(numbers) for cause, numbers in self.left_out.items()}
+        for row, cause in zip(self.rows, causes, strict=True):
+            if cause:
+                left_out.setdefault(cause, []).append(row[0])
+            else:
+                rows.append(row)
+        return replace(self, rows=rows, left_out=left_out)
+
+    def complete(self, *names: str) -> "Table":
+        """Leave out the rows in which one of these columns is empty."""
+        table = self
+        for name in names:
+            empty = [
+                not (isinstance(value, list | dict) and filled(value))
+                and not table.text(value, row, name, required=False)
+                for row, value in enumerate(table.values(name))
+            ]
+            if too_many(sum(empty), len(empty)):
+                raise table.error(
+                    empty.index(True),
+                    f"{table.name(name)} is empty, as in {sum(empty):,} of {len(empty):,} rows; "
+                    "fill it in, or choose another column.",
+                )
+            cause = f"with {table.name(name)} empty"
+            table = table.without(cause if each else None for each in empty)
+        return table
+
+    def mismatch(self, schema: Schema, fix: str = "") -> InputError:
+        """The refusal of a table that has none of the layouts of `schema`."""
+        shown, before = self.names, ""
+        if self.is_headerless:
+            shown = [spelled(cell) for cell in self.rows[0][1]]
+            before = "no header above "
+        found = before + ", ".join(map(quote, shown[:8])) + ", …" * (len(shown) > 8)
+        missing = " or ".join(schema.missing(self.names))
+        return self.file.error(f"no column is named {missing} (found {found}); {fix or schema.fix}")
+
+    @property
+    def is_headerless(self) -> bool:
+        """pandas calls columns without names 0, 1 and so on."""
+        return all(name == unnamed(n) or name.isdecimal() for n, name in enumerate(self.names, 1))
 
     def error(self, row: int, problem: str) -> InputError:
         return self.file.error(problem, f"{self.unit} {self.rows[row][0]}")
 
-    def source(self, left_out: Counter[str]) -> Source:
-        """The provenance, given the rows of this table that a reader did not use."""
+    def source(self, left_out: Counter[str] | None = None, columns: Sequence[str] = ()) -> Source:
+        """The provenance. `left_out` counts rows of this table that the reader did not use."""
+        counts = Counter({cause: len(numbers) for cause, numbers in self.left_out.items()})
+        left_out = left_out or Counter()
+        shown = [index for name in columns or self.layout if (index := self.find(name)) is not None]
+        first = self.rows[0][1] if self.rows else [""] * len(self.names)
         return Source(
             name=self.file.name,
-            sha256=hashlib.sha256(self.file.data).hexdigest(),
-            rows_read=len(self.rows) + self.left_out.total(),
+            sha256=self.file.sha256 or hashlib.sha256(self.file.data).hexdigest(),
+            rows_read=len(self.rows) + counts.total(),
             rows_used=len(self.rows) - left_out.total(),
-            left_out=dict(self.left_out + left_out),
+            left_out=dict(counts + left_out),
+            lines={c: tuple(sorted(n)[:LINES_KEPT]) for c, n in self.left_out.items() if n},
+            unit=self.unit,
+            first_row={self.names[index]: spelled(first[index])[:200] for index in shown},
+            encoding=self.encoding,
         )
 
 
-def column_names(columns: Sequence[str], usage: str, most: int) -> list[str]:
-    """Check the `columns` argument of a reader."""
-    names = columns.split(",") if isinstance(columns, str) else list(columns)
-    keys = set(map(key, names)) - {""}
-    if not 2 <= len(names) <= most or len(keys) < len(names):
-        raise InputError(
-            f"Cannot use the columns {names}; give different names, between commas, as {usage}."
-        )
-    return [name.strip() for name in names]
-
-
-def column_renames(columns: Renames, known: Sequence[str], flag: str) -> dict[str, str]:
-    """Check the `columns` argument of a reader whose columns are too many to give in order."""
-    if isinstance(columns, str):
-        given = [part.partition("=")[::2] for part in columns.split(",")]
-    else:
-        given = list((columns or {}).items())
-    renames = {key(ours): theirs.strip() for ours, theirs in given}
-    if len(renames) < len(given) or not all(renames.values()) or renames.keys() - set(known):
-        raise InputError(
-            f"Cannot use the columns {columns!r}; write {flag} NAME=COLUMN,… with each NAME once, "
-            f"out of {', '.join(known)}."
-        )
-    return renames
+def too_many(bad: int, rows: int) -> bool:
+    """Whether bad rows are the rule, so that the file was misunderstood and must be refused."""
+    return 2 * bad >= rows > 0

@@ -1,7 +1,10 @@
+import csv
+import io
 from pathlib import Path
 
 import pytest
 
+from sheaflens.data import read_pairs
 from sheaflens.errors import InputError
 
 
@@ -13,6 +16,21 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def pairs():
+    return [*read_pairs()[:11], ("The café opens at nine.", "Zoë says it opens at 9 a.m.")]
+
+
+@pytest.fixture
+def write_rows(write):
+    def write_rows(rows, name="data.csv", encoding="utf-8"):
+        out = io.StringIO()
+        csv.writer(out, delimiter="," if name.endswith(".csv") else "\t").writerows(rows)
+        return write(out.getvalue().encode(encoding), name)
+
+    return write_rows
 
 
 @pytest.fixture

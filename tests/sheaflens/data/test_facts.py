@@ -60,7 +60,8 @@ def test_columns_can_be_named(write, refusal):
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".parquet"])
 def test_counterfact(write, suffix):
-    records = [RECORD, {"case_id": 8, "requested_rewrite": RECORD["requested_rewrite"]}]
+    other = RECORD["requested_rewrite"] | {"subject": "Is"}
+    records = [RECORD, {"case_id": 8, "requested_rewrite": other}, RECORD]
     text = json.dumps(records) if suffix == ".json" else "\n".join(map(json.dumps, records))
     path = write(text, "facts" + suffix)
     if suffix == ".parquet":
@@ -68,7 +69,7 @@ def test_counterfact(write, suffix):
     expressions = ("Ys {x} is in Armor.", "{0}\nYs lies in Armor.", "Go to Armor.")
     assert list(read_facts(path)) == [
         Fact("7", "P1", expressions, "Ys {x} is in", "Armor", "Peru"),
-        Fact("8", "P1", expressions[:1], "Ys {x} is in", "Armor", "Peru"),
+        Fact("8", "P1", ("Is {x} is in Armor.",), "Is {x} is in", "Armor", "Peru"),
     ]
 
 
@@ -78,8 +79,9 @@ def test_counterfact(write, suffix):
         ("a.csv", HEADER + "f,r,x\nf,s,y\n", "line 3: relation is 's', but 'r'"),
         ("a.csv", HEADER + "f,r,x\nF,r,y\n", "line 3: fact is 'F', but 'f' above"),
         ("a.csv", HEADER + "f,is a,x\ng,is\xa0a,y\n", "line 3: relation is 'is\\xa0a'"),
-        ("a.csv", HEADER + "f,,x\n", "line 2: relation is empty"),
-        ("a.csv", HEADER + "f,r,x,Say,\n", "line 2: answer is empty"),
+        ("a.csv", HEADER + "f,,x,Say,it\n", "no fact has a relation"),
+        ("a.csv", "prompt,answer\nSay,\n", "line 2: answer is empty"),
+        ("a.json", '[{"prompt": "Say", "answer": ["x", "y"]}]', "make it a single text"),
         ("a.csv", HEADER + "f,r,x\n", "no fact has a prompt"),
         ("a.json", json.dumps([RECORD | {"requested_rewrite": {}}]), "rewrite.prompt is empty"),
         ("a.json", json.dumps([RECORD | {"generation_prompts": "x"}]), "is not a list"),
@@ -103,3 +105,33 @@ def test_public_corpus(corpora, name, count):
         prompts += record["paraphrase_prompts"] + record.get("generation_prompts", [])
         answer = rewrite["target_true"]["str"]
         assert fact.expressions == tuple(f"{p} {answer}." for p in dict.fromkeys(prompts))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "answers"),
+    [
+        ("a.csv", "prompt,answer\nx,1900.0\ny,2.5\n,\n", ["1900", "2.5"]),
+        ("a.csv", "prompt,answer\nx,2.0\ny,Lima\n", ["2.0", "Lima"]),
+        ("a.csv", "prompt,answer\nx,['Lima']\n", ["Lima"]),
+        ("a.jsonl", '{"prompt": "x", "answer": ["Lima"]}', ["Lima"]),
+        ("a.csv", "prompt,answer\nx,1\ny,2\nx,1\nx,3\nz,\n", ["1", "2"]),
+        ("a.csv", "prompt,answer\nPrompt text,Reply\nw,1\nx,2\ny,3\nz,4\nTotal,10\n", [*"1234"]),
+    ],
+)
+def test_answers(write, name, content, answers):
+    assert [fact.answer for fact in read_prompts(write(content, name))] == answers
+
+
+@pytest.mark.parametrize("header", ["", "Reply\tQuery\n"])
+def test_prompts_by_position(write, header):
+    path = write(header + "Lima\tPeru is ruled from\nOslo\tNorway is ruled from\n", "a.tsv")
+    assert [f.answer for f in read_prompts(path, columns="prompt=2,answer=1")] == ["Lima", "Oslo"]
+
+
+def test_a_fact_under_two_names_counts_once(write):
+    facts = read_facts(write(HEADER + "f,r,one\nf,r,two\ng,r,two\ng,r,one\nh,,three\n"))
+    assert [fact.id for fact in facts] == ["f"]
+    assert facts.source.lines == {
+        "repeating an earlier one": (4, 5),
+        "of facts without a relation": (6,),
+    }
