@@ -1,95 +1,94 @@
-"""Apply edits while a model runs, in this package's decoding loop or in the user's own code."""
+"""Apply edits while the user's own code runs the model."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import torch
-from jaxtyping import Bool, Int
 from torch import Tensor, nn
+from transformers import Cache
 
-from frontend_torch.capture import SINK_FACTOR, token_norms
-from frontend_torch.edits import Edits
-from frontend_torch.hooks import States, at_layer, replaced
+from frontend_torch.decode.reach import Places, Steering, check_steering, count_edits, editing
+from frontend_torch.decode.reach import Positions as Positions  # TRANSITION
+from frontend_torch.decode.reach import Reach as Reach  # TRANSITION
+from frontend_torch.decode.rows import CARRIED
+from frontend_torch.decode.threads import Block, covering
+from frontend_torch.eager import eagerly
+from frontend_torch.hooks import States, on_input
 from frontend_torch.model import Model
-
-Positions = Literal["both", "prompt", "continuation"]
-
-
-@dataclass(frozen=True)
-class Reach:
-    """Where edits apply.
-
-    With `skip_sinks`, a text's first token is left alone, and so is any above 10× `token_norm`.
-    That norm is fixed beforehand because a growing text's own median would change from step to
-    step, and decoding with and without a cache would differ.
-    """
-
-    layer: int
-    positions: Positions = "both"
-    skip_sinks: bool = True
-    token_norm: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.positions not in get_args(Positions):
-            raise ValueError(
-                f"Unknown positions {self.positions!r}: use {', '.join(get_args(Positions))}."
-            )
-
-    def edit(
-        self,
-        edits: Edits,
-        states: States,
-        position: Int[Tensor, "#rows time"],
-        in_prompt: Bool[Tensor, " time"],
-    ) -> States:
-        """Edit rows that are laid out edit by edit. `position` counts from a text's first token."""
-        where = (position.to(states.device) >= int(self.skip_sinks)).expand(states.shape[:2])
-        if self.positions != "both":
-            where = where & (in_prompt.to(states.device) == (self.positions == "prompt"))
-        if self.skip_sinks and self.token_norm is not None:
-            where = where & (token_norms(states) <= SINK_FACTOR * self.token_norm)
-        shape = (len(edits), -1)
-        return edits.apply(states.unflatten(0, shape), where.unflatten(0, shape)).flatten(0, 1)
 
 
 @contextmanager
-def steer(model: Model, edits: Edits, site: Reach) -> Iterator[None]:
-    """Edit every pass of `model.hf`. Outside `model.hf.generate`, all tokens count as prompt."""
-    from transformers import Cache
+def steer(
+    model: Model,
+    steering: Steering,
+    *old,  # TRANSITION
+) -> Iterator[None]:
+    """Edit every pass of `model.hf` that this thread makes.
 
-    inputs: dict[str, Any] = {}
-    past = 0
-    prompt_width: float = torch.inf
-    generate = model.hf.generate
+    `model.hf.generate` is steered too if it is handed to another thread from inside the block, as
+    for a streamer. Outside `generate`, all tokens count as prompt. Compiled code, which would
+    skip the edits, runs uncompiled until the block ends.
 
-    def generate_and_note_prompt(*args: Any, **kwargs: Any) -> Any:
-        nonlocal prompt_width
-        given = [*args[:1], *map(kwargs.get, ("inputs", "input_ids", "inputs_embeds"))]
-        prompt_width = next((t.shape[1] for t in given if t is not None), 1)
-        try:
-            return generate(*args, **kwargs)
-        finally:
-            prompt_width = torch.inf
+    Args:
+        model: The model to steer.
+        steering: One edit for each reach. With none, this thread declares itself unsteered.
 
-    def note_inputs(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-        nonlocal inputs, past
-        inputs = kwargs
-        caches = [value for value in kwargs.values() if isinstance(value, Cache)]
-        past = int(caches[0].get_seq_length()) if caches else 0
+    Example:
+        >>> with steer(model, {Reach(Site.residual(8)): Edits.shifts(vector[None, None])}):
+        ...     model.hf.generate(ids, max_new_tokens=20)
+    """
+    steering = {old[0]: steering} if old else steering  # TRANSITION
+    if count_edits(steering) > 1:
+        raise ValueError("Steer with one edit at a time, or give them all to generate.")
+    check_steering(model, steering, 1)
+    with _steering(model, {reach: edits.to(model.device) for reach, edits in steering.items()}):
+        yield
 
-    def edit(states: States) -> States:
-        columns = past + torch.arange(states.shape[1], device=states.device)
-        mask, position = inputs.get("attention_mask"), inputs.get("position_ids")
+
+@contextmanager
+def _steering(model: Model, steering: Steering) -> Iterator[Block]:
+    block = Block(model, partial(_steering, model, steering))
+    passes = _Passes(block)
+    with (
+        eagerly(),
+        covering(block, guard=bool(steering)),
+        on_input(model.decoder, passes.note),
+        editing(model, steering, passes.places),
+    ):
+        yield block
+
+
+class _Passes:
+    """Works out from a pass's inputs which tokens it holds."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.inputs: dict[str, Any] = {}
+        self.past: int | Tensor = 0  # tokens before this pass
+        self.time = 0
+
+    def note(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        state = _carried(kwargs)
+        # A recurrent state may not know its length, so the passes that share it are counted.
+        fresh = state is None or (isinstance(state, Cache) and state is not _carried(self.inputs))
+        self.inputs, self.past = kwargs, 0 if fresh else self.past + self.time
+        if isinstance(state, Cache):
+            with suppress(ValueError):
+                self.past = state.get_seq_length() + 0  # a static cache's count changes in place
+
+    def places(self, states: States) -> Places:
+        self.time = states.shape[1]
+        columns = torch.arange(self.time, device=states.device)
+        columns = columns + torch.as_tensor(self.past).to(columns)
+        mask, position = self.inputs.get("attention_mask"), self.inputs.get("position_ids")
         if isinstance(mask, Tensor) and mask.ndim == 2:
             position = columns - mask.int().argmax(1, keepdim=True).to(columns)
         elif position is None or position.ndim != 2:
             position = columns[None]
-        return site.edit(edits, states, position, columns < prompt_width)
+        return position, columns < self.block.prompt_width
 
-    with ExitStack() as stack:
-        stack.enter_context(replaced(model.hf, "generate", generate_and_note_prompt))
-        stack.enter_context(model.decoder.register_forward_pre_hook(note_inputs, with_kwargs=True))
-        stack.enter_context(at_layer(model, site.layer, edit))
-        yield
+
+def _carried(inputs: dict[str, Any]) -> Any:
+    return next((inputs[name] for name in CARRIED if inputs.get(name) is not None), None)
