@@ -50,6 +50,12 @@ class Stream:
         """Where each text's kept tokens are."""
         return [kept.nonzero()[:, 0].tolist() for kept in self.kept]
 
+    @cached_property
+    def mean(self) -> Float[Tensor, " width"]:
+        """The mean over texts of each one's mean over its kept tokens."""
+        pairs = zip(self.states, self.kept, strict=True)
+        return torch.stack([states[kept].float().mean(0) for states, kept in pairs]).mean(0)
+
     def kept_states(self) -> Float[Tensor, "tokens width"]:
         return torch.cat(list(self.states))[torch.cat(list(self.kept))].float()
 

@@ -1,19 +1,21 @@
 """How far edits of every token move a model's output."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from frontend_torch.capture import Stream
 from frontend_torch.edits import Edits, Intervention
-from frontend_torch.metrics import Metric, distance, divergence, last_columns
+from frontend_torch.metrics import Metric, Output, distance, divergence, last_columns
 from frontend_torch.model import Model
 from frontend_torch.runner import Runner
 
 Effect = Literal["within_kl", "kl", "mean_kl", "l2"]
+OwnEffect = Callable[[Float[Tensor, "rows vocab"], Float[Tensor, "rows vocab"]], Tensor]
 
 SAMPLED_POSITIONS = 4
 
@@ -33,7 +35,25 @@ def edit_effects(
     return runner.measure([job], metric, title=f"Editing {stream.site.words}")[0]
 
 
-def effect_metric(effect: Effect, stream: Stream, seed: int = 0) -> Metric:
+def negligible_edit(stream: Stream, exact: bool) -> Edits:
+    """A shift as small as one step of rounding. Its effect is what rounding alone can give."""
+    size = stream.kept_states().abs().median() * 2.0 ** (-22 if exact else -8)
+    noise = torch.randn(stream.states[0].shape[-1], generator=torch.Generator().manual_seed(0))
+    return Edits.shifts((size * noise.to(size))[None, None])
+
+
+def effect_metric(effect: Effect | OwnEffect, stream: Stream, seed: int = 0) -> Metric:
+    """A named effect, or a user's function of the last token's clean and edited logits."""
+    if callable(effect):
+
+        def score(output: Output) -> Float[Tensor, "edits texts reads"]:
+            edited = output.logits.flatten(0, 2)
+            sizes = torch.as_tensor(effect(output.clean.expand_as(output.logits).flatten(0, 2), edited))
+            if sizes.shape != edited.shape[:1] or (sizes < 0).any():
+                raise ValueError("An effect must give one number, 0 or more, for each row of logits.")
+            return sizes.view(output.logits.shape[:3])
+
+        return Metric(score, last_columns(stream.tokens), relative=True)
     if effect not in get_args(Effect):
         raise ValueError(f"Unknown effect {effect!r}: use {', '.join(get_args(Effect))}.")
     if effect == "within_kl":

@@ -105,13 +105,13 @@ def _draw(
     if family == "norm_matched":  # it reads the target, so its energy is exactly the target's
         read = jnp.broadcast_to(target, write.shape)
         return Controls(read, write, jnp.ones(count, energy.dtype), overlap(write, target))
-    return _ablations(write, target, spectrum)
+    return as_controls(write, target, spectrum)
 
 
 @kernel("count")
 def coordinate_test(
-    a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], spectrum: TokenSpectrum, count: int = 64
-) -> tuple[Float[Array, "d count"], Controls, Float[Array, ""]]:
+    a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], count: int = 64
+) -> tuple[Float[Array, "d count"], Float[Array, "d count"], Float[Array, ""]]:
     """The published procedure: the raw coordinates of highest mean |a − b|, against the next.
 
     Also returns how many times the control's variance the target holds, over the fitted vectors.
@@ -123,12 +123,14 @@ def coordinate_test(
     target, control = jax.nn.one_hot(order[: 2 * count].reshape(2, count), d, axis=1, dtype=a.dtype)
     variances = jnp.concatenate([a, b]).var(0)
     mismatch = (variances @ target).sum() / (variances @ control).sum()
-    return target, _ablations(control[None], target, spectrum), mismatch
+    return target, control, mismatch
 
 
-def _ablations(
+@kernel()
+def as_controls(
     bases: Float[Array, "controls d m"], target: Float[Array, "d m"], spectrum: TokenSpectrum
 ) -> Controls:
+    """Ablations of given orthonormal bases, compared with the target."""
     ratio = _energy(bases, spectrum) / _energy(target, spectrum)
     return Controls(bases, bases, ratio, overlap(bases, target))
 

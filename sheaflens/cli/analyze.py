@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, StyleOptions
+from sheaflens.cli.options import EffectOption, FitOptions, ModelOptions, Output, PairOptions, StyleOptions
 
 
 def analyze(
@@ -17,6 +17,7 @@ def analyze(
         int | None, Option(min=0, help="Texts for the influence test. Default: 50; 0 skips it.")
     ] = None,
     controls: Annotated[int, Option(min=2, help="Controls in each family.")] = 20,
+    effect: EffectOption = None,
     steer: Annotated[bool, Option(help="Show a few steered continuations.")] = True,
     stability_grid: Annotated[
         bool, Option("--stability-grid", help="Add stability over k, m and the number of pairs.")
@@ -34,6 +35,7 @@ def analyze(
         settings,
         n_texts=texts,
         n_controls=controls,
+        effect=effect,
         styles=styles,
         prompts=study.PROMPTS if steer else (),
         stability_grid=stability_grid,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from sheaflens.cli.options import FitOptions, ModelOptions, Output, PairOptions, layer_list
+from sheaflens.cli.options import EffectOption, FitOptions, ModelOptions, Output, PairOptions, layer_list
 
 
 def influence(
@@ -17,11 +17,9 @@ def influence(
         Literal["both", "h0", "h1", "coordinates"],
         Option(help="What to ablate. coordinates is the published test."),
     ] = "both",
-    effect: Annotated[
-        Literal["kl", "mean_kl", "l2"] | None, Option(help="Default: kl, or l2 for coordinates.")
-    ] = None,
+    effect: EffectOption = None,
     texts: Annotated[int | None, Option(min=2, help="Default: 50, or 20 for a profile.")] = None,
-    controls: Annotated[int | None, Option(min=2, help="Default: 20, or 10 for a profile.")] = None,
+    controls: Annotated[int | None, Option(min=2, help="Default: 20, or 19 for a profile.")] = None,
 ) -> None:
     """Test how much H⁰ and H¹ matter to the output, against matched controls."""
     settings = fit.settings()

@@ -33,6 +33,10 @@ def option(panel: str, text: str, *flags: str, metavar: str | None = None) -> An
 Columns = Annotated[
     str | None, option("Pairs", "Its columns, if the header is unclear.", metavar="A,B[,LABEL]")
 ]
+EffectOption = Annotated[
+    Literal["within_kl", "kl", "mean_kl", "l2"] | None,
+    Option(help="Where an edit's effect is read. Default: within the text; kl is at its end."),
+]
 RENAMES = "NAME=COLUMN,..."
 FactColumns = Annotated[
     str | None, Option(help="The facts' columns, as in text=sentence.", metavar=RENAMES)

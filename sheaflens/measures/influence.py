@@ -1,131 +1,177 @@
-"""Ablate targets and their controls in one replay, and compare the effects on the output."""
+"""Does a subspace matter to the output more than like edits elsewhere do?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import get_args
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Float
 
-import bridge
 import core_jax
 import frontend_torch as ft
-from core_jax.subspaces.controls import FAMILIES, TokenSpectrum
-from sheaflens.errors import InputError
-from sheaflens.measures.findings import Findings
+from core_jax.subspaces.controls import FAMILIES
+from frontend_torch.effects import OwnEffect, effect_metric
+from sheaflens.errors import InputError, check_choice
+from sheaflens.measures.ablation import Ablator, Effects, Family, Target
+from sheaflens.measures.influence_answers import REFITS, Case, answers_for, worth_refitting
+from sheaflens.measures.nulls import study_keys
 from sheaflens.objects.decomposition import Decomposition
+from sheaflens.objects.subspace import Subspace
 from sheaflens.protocols import get_protocol
+from sheaflens.results.answer import FEWEST_DRAWS, anywhere
+from sheaflens.results.details.influence import TARGETS, Ablated
+from sheaflens.results.figure import Figure
+from sheaflens.results.part import Part
+from sheaflens.running.activations import Position, position_columns
 
 MOST_CONTROLS = 10_000
 
 
 @dataclass(frozen=True)
-class Target:
-    basis: Float[Array, "d m"]
-    controls: Mapping[str, core_jax.Controls]
+class Design:
+    """How influence is measured. By default the effect is read within the text, or as the paper
+    read it, at the text's end."""
+
+    protocol: str = "default"
+    effect: ft.Effect | OwnEffect | None = None
+    families: Sequence[str] = FAMILIES
+    n_controls: int = 20
+    position: Position = "all"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not callable(self.read):
+            check_choice("effect", self.read, get_args(ft.Effect))
+        for family in self.families or [""]:
+            check_choice("control", family, FAMILIES)
+        if not (hasattr(self.n_controls, "__index__") and 2 <= self.n_controls <= MOST_CONTROLS):
+            raise InputError(f"Give from 2 to {MOST_CONTROLS:,} controls, not {self.n_controls}.")
+
+    @property
+    def read(self) -> ft.Effect | OwnEffect:
+        within = self.protocol != "paper" and isinstance(self.position, str) and self.position == "all"
+        return self.effect or ("within_kl" if within else "kl")
 
 
-def check_counts(n_texts: int, n_controls: int) -> None:
-    if n_texts < 2:
-        raise InputError(f"An interval needs at least 2 texts, not {n_texts}.")
-    if not 2 <= n_controls <= MOST_CONTROLS:
-        raise InputError(f"Give from 2 to {MOST_CONTROLS:,} controls, not {n_controls}.")
+@dataclass(frozen=True)
+class Influence:
+    """Every text's effect under every edit. A name that stands at several sites is a profile."""
 
+    design: Design
+    n_texts: int
+    cases: Sequence[Case]
+    repeated_texts: int = 0
 
-def read_streams(
-    model: ft.Model, texts: Sequence[str], layers: Sequence[int], protocol: str
-) -> dict[int, ft.Stream]:
-    rules = get_protocol(protocol)
-    tokens = ft.tokenize(model, texts, add_bos=rules.add_bos)
-    return ft.capture_streams(model, tokens, layers, skip_sinks=rules.skip_sinks)
-
-
-def spectrum_of(stream: ft.Stream, center: Float[Array, " d"]) -> TokenSpectrum:
-    return core_jax.token_spectrum(bridge.to_jax(stream.kept_states()), center)
-
-
-def subspace_targets(
-    dec: Decomposition,
-    stream: ft.Stream,
-    key: PRNGKeyArray,
-    n_controls: int,
-    names: Sequence[str] = ("h0", "h1"),
-    families: Sequence[str] = FAMILIES,
-) -> dict[str, Target]:
-    """H⁰ and H¹ with their controls. A family's draws do not depend on which others are asked."""
-    spectrum = spectrum_of(stream, dec.center)
-    keys = dict(zip(FAMILIES, jax.random.split(key, len(FAMILIES)), strict=True))
-
-    def target(basis: Float[Array, "d m"]) -> Target:
-        draw = core_jax.draw_controls
-        drawn = {f: draw(f, basis, spectrum, key=keys[f], count=n_controls) for f in families}
-        return Target(basis, drawn)
-
-    return {name: target(getattr(dec, name)) for name in names}
+    def part(self) -> Part:
+        figures: dict[str, Figure] = {}
+        notes, sites = [], {}
+        _, key = study_keys(self.design.seed)
+        profile = len({case.name for case in self.cases}) < len(self.cases)
+        answers, by_name = {}, {}
+        for case, (answer, ranks) in zip(self.cases, answers_for(self.cases), strict=True):
+            prefix = f"influence.layer{case.site.block}" if profile else "influence"
+            name, own = f"{prefix}.{case.name}", case.effects.own
+            figures[f"{name}.effect"] = Figure.of(core_jax.bootstrap_mean(own, key=key))
+            figures[f"{name}.rounding"] = Figure.of(case.effects.floor)
+            shown = [family for family in case.effects.families if family != REFITS]
+            for family in shown:
+                figures |= _compared(f"{name}.{family}", own, case.effects.families[family], key)
+                if case.effects.families[family].effects is None:
+                    notes.append(f"{name}.{family} has no ratio: no control held the target's energy within 1%.")
+            figures |= {f"{name}.{family}.p": Figure.of(p) for family, p in ranks.items()}
+            sites.setdefault(prefix, Ablated(prefix, case.site.block, {})).controls[case.name] = shown
+            answers[name] = replace(answer, minor=profile)
+            by_name.setdefault(case.name, {})[str(case.site.block)] = answer
+        for name, found in by_name.items() if profile else ():
+            question = f"Does {TARGETS.get(name, name)} matter more than its controls at any layer?"
+            answers[f"influence.{name}"] = anywhere(question, found)
+        if self.repeated_texts:
+            notes.append(f"{self.repeated_texts} repeated texts were counted once.")
+        effect = self.design.read
+        settings = {
+            "texts": self.n_texts,
+            "controls": self.design.n_controls,
+            "effect": effect if isinstance(effect, str) else "own",
+        }
+        return Part(figures, answers, {"influence": list(sites.values())}, notes, settings)
 
 
 def measure_influence(
-    findings: Findings,
-    stream: ft.Stream,
-    targets: Mapping[str, Target],
-    center: Float[Array, " d"],
-    *,
-    effect: ft.Effect,
-    key: PRNGKeyArray,
-    prefix: str = "influence",
-) -> None:
-    edits: dict[tuple[str, str], tuple[Array, Array]] = {}
-    for name, target in targets.items():
-        edits[name, "target"] = (target.basis[None], target.basis[None])
-        for family, controls in target.controls.items():
-            if family != "variance_matched" or controls.matched:
-                edits[_owner(name, family), family] = (controls.read, controls.write)
-    parts = [ft.Edits.ablations(*map(bridge.to_torch, (*edit, center))) for edit in edits.values()]
-    moved = ft.edit_effects(findings.model, stream, ft.Edits.join(parts), effect=effect)
-    columns = moved.split([len(part) for part in parts], dim=1)
-    effects = dict(zip(edits, map(bridge.to_jax, columns), strict=True))
+    model: ft.Model, targets: Sequence[Target], texts: Sequence[str], design: Design
+) -> Influence:
+    """Ablate each target and its controls on the texts, which are read once for all the sites.
 
-    for name, target in targets.items():
-        own = effects[name, "target"][:, 0]
-        findings.add(f"{prefix}.{name}.effect", core_jax.bootstrap_mean(own, key=key))
-        for family, controls in target.controls.items():
-            others = effects.get((_owner(name, family), family))
-            _compare(findings, f"{prefix}.{name}.{family}", own, others, controls, key)
-    findings.details.setdefault("influence", []).append(
-        {
-            "prefix": prefix,
-            "layer": stream.site.block,
-            "controls": {name: list(target.controls) for name, target in targets.items()},
-        }
+    Refits on scrambled pairs run only for a target that has beaten its controls, since otherwise
+    the answer is settled.
+    """
+    rules, sites = get_protocol(design.protocol), [t.subspace.site_in(model) for t in targets]
+    encoded = ft.tokenize(model, texts, add_bos=rules.add_bos)
+    chosen = position_columns(encoded, design.position)
+    distinct = dict(zip(encoded, chosen or encoded, strict=True))
+    check_texts(len(distinct))
+    streams = ft.capture_streams(
+        model,
+        list(distinct),
+        list(dict.fromkeys(sites)),
+        skip_sinks=rules.skip_sinks and chosen is None,
+        columns=chosen and list(distinct.values()),
     )
+    ablators = {
+        site: Ablator(model, stream, effect_metric(design.read, stream, design.seed))
+        for site, stream in streams.items()
+    }
+    key, effects = study_keys(design.seed)[0], dict[int, Effects]()
+    for site, ablator in ablators.items():
+        here = {i: target for i, target in enumerate(targets) if sites[i] == site}
+        found = ablator.against_controls(list(here.values()), design.families, design.n_controls, key)
+        effects.update(zip(here, found, strict=True))
+    cases = [Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)]
+    for i in worth_refitting(cases):
+        if (draw := targets[i].refits) and (bases := draw(FEWEST_DRAWS)) is not None:
+            refits = ablators[sites[i]].against(targets[i].subspace, bases)
+            families = {**effects[i].families, REFITS: refits}
+            cases[i] = replace(cases[i], effects=replace(effects[i], families=families))
+    return Influence(design, len(distinct), cases, len(encoded) - len(distinct))
 
 
-def _owner(target: str, family: str) -> str:
-    """Uniform subspaces are the same for every target, so they are replayed once."""
-    return "all" if family == "random" else target
+def check_texts(count: int) -> None:
+    if count < 2:
+        raise InputError(f"An interval needs at least 2 texts that differ, not {count}.")
 
 
-def _compare(
-    findings: Findings,
-    name: str,
-    own: Float[Array, " texts"],
-    others: Float[Array, "texts controls"] | None,
-    controls: core_jax.Controls,
-    key: PRNGKeyArray,
-) -> None:
-    if others is None:
-        findings.add(name, None, null=1)
-        findings.notes.append(
-            f"{name} has no ratio: no control held the target's energy within 1%."
-        )
-    else:
-        findings.add(name, core_jax.bootstrap_crossed(own, others, key=key), null=1)
-        findings.add(f"{name}.cohens_d", core_jax.cohens_d(own, others), null=0)
+def sheaf_targets(dec: Decomposition, names: Sequence[str], seed: int) -> list[Target]:
+    """H⁰ or H¹, each with its refits on scrambled pairs."""
+
+    def target(name: str) -> Target:
+        check_choice("target", name, ("h0", "h1"))
+
+        def refits(count: int) -> jax.Array | None:
+            found = dec.scrambled(jax.random.key(seed), count) if hasattr(dec, "scrambled") else None
+            return found and found[name == "h1"]
+
+        basis = dec.h0 if name == "h0" else dec.h1
+        return Target(Subspace(basis, dec.layer, name, center=dec.center), refits)
+
+    return [target(name) for name in names or [""]]
+
+
+def _compared(
+    name: str, own: Float[np.ndarray, " texts"], family: Family, key: jax.Array
+) -> Mapping[str, Figure]:
+    figures = {name: Figure(None, null=1)}
+    if (others := family.effects) is not None:
         # Cells of one text are not independent, and their mean is less skewed than one effect.
         # So the rank statistics see one control for each text, taken in turn.
-        texts, count = np.arange(len(own)), others.shape[1]
-        in_turn = jax.device_get(others)[texts, texts % count]
-        findings.add(f"{name}.cles", core_jax.auc(own, in_turn), null=0.5)
-        findings.add(f"{name}.mann_whitney_p", core_jax.mann_whitney(own, in_turn))
-    findings.add(f"{name}.energy_ratio", np.mean(jax.device_get(controls.energy_ratio)))
-    findings.add(f"{name}.overlap", np.mean(jax.device_get(controls.overlap)))
+        texts = np.arange(len(own))
+        in_turn = others[texts, texts % others.shape[1]]
+        figures = {
+            name: Figure.of(core_jax.bootstrap_crossed(own, others, key=key), 1),
+            f"{name}.cohens_d": Figure.of(core_jax.cohens_d(own, others), 0),
+            f"{name}.cles": Figure.of(core_jax.auc(own, in_turn), 0.5),
+            f"{name}.mann_whitney_p": Figure.of(core_jax.mann_whitney(own, in_turn)),
+        }
+    return figures | {
+        f"{name}.energy_ratio": Figure.of(family.energy_ratio.mean()),
+        f"{name}.overlap": Figure.of(family.overlap.mean()),
+    }

@@ -16,11 +16,19 @@ def rank_test(null: str, statistic: ArrayLike, draws: Float[ArrayLike, " draws"]
 
 
 def rank_tests(
-    null: str, statistics: Sequence[ArrayLike], draws: Sequence[Float[ArrayLike, " draws"]]
+    null: str,
+    statistics: Sequence[ArrayLike],
+    draws: Sequence[Float[ArrayLike, " draws"]],
+    *,
+    logarithmic: bool = False,
 ) -> list[NullTest]:
-    """The same for several layers, cells or features, corrected for their number."""
+    """The same for several layers, cells or features, corrected for their number.
+
+    Positive statistics with a long tail, such as ratios, are best compared as `logarithmic`.
+    """
     seen, drawn = (np.array(jax.device_get(list(x)), np.float64) for x in (statistics, draws))
-    rows = zip(seen.tolist(), drawn.tolist(), corrected_p(seen, drawn).tolist(), strict=True)
+    scaled = (np.log(x.clip(min=1e-30)) if logarithmic and len(seen) > 1 else x for x in (seen, drawn))
+    rows = zip(seen.tolist(), drawn.tolist(), corrected_p(*scaled).tolist(), strict=True)
     return [NullTest(null, value, tuple(row), p) for value, row, p in rows]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import jinja2
 
+from sheaflens.report.answers import KEY, leading
 from sheaflens.report.plots import plot_files
 from sheaflens.report.section import Section, shown
 from sheaflens.report.sections import headline, sections
@@ -27,18 +28,13 @@ def render(result: Result, template: str = "page.html") -> str:
 
 
 def report_files(result: Result) -> dict[str, bytes]:
-    """What a saved result holds, by relative path. Each plot is drawn once, for both its uses."""
+    """The page and its plots, by relative path. Each plot is drawn once, for both its uses."""
     parts = sections(result)
     plots = plot_files(parts, "svg")
-    texts = {
-        "report.html": _fill("page.html", result, parts, plots),
-        "result.json": result.to_json(),
-    }
-    return {
-        **{f"plots/{name}": svg for name, svg in plots.items()},
-        # A file name that is not UTF-8 holds characters that cannot be encoded.
-        **{name: text.encode(errors="backslashreplace") for name, text in texts.items()},
-    }
+    page = _fill("page.html", result, parts, plots)
+    # A file name that is not UTF-8 holds characters that cannot be encoded.
+    files = {"report.html": page.encode(errors="backslashreplace")}
+    return files | {f"plots/{name}": svg for name, svg in plots.items()}
 
 
 def _fill(template: str, result: Result, parts: list[Section], plots: Mapping[str, bytes]) -> str:
@@ -47,6 +43,8 @@ def _fill(template: str, result: Result, parts: list[Section], plots: Mapping[st
     record = {"settings": result.settings, "provenance": result.provenance}
     return _TEMPLATES.get_template(template).render(
         result=result,
+        answers=leading(result),
+        key=KEY,
         headline=headline(result),
         sections=[(part, [(plot, next(images)) for plot in part.plots]) for part in parts],
         shown=shown,

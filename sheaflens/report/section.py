@@ -41,6 +41,7 @@ class Section:
     plots: Sequence[Plot] = ()
     tables: Sequence[Table] = ()
     in_terminal: bool = True
+    folded: bool = False  # its tables open on a click
 
 
 def number(value: float | None) -> str:

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from sheaflens.report.answers import leading
 from sheaflens.report.section import Table
 from sheaflens.report.sections import headline, sections
 from sheaflens.results.result import Result
 
+COLORS = {"yes": "bold green", "small": "bold cyan", "no": "bold red", "inconclusive": "bold yellow"}
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -34,6 +37,11 @@ def as_text(result: Result) -> str:
 def _parts(result: Result) -> Iterator[RenderableType]:
     yield literal(f"sheaflens {result.study}: {result.provenance['model']}", "bold")
     yield literal(headline(result), "dim")
+    for answer in leading(result):
+        yield Text()
+        yield literal(answer.question, "bold")
+        outcome = literal(f"{answer.outcome.capitalize()}. ", COLORS[answer.outcome])
+        yield Padding(Text.assemble(outcome, literal(answer.because)), (0, 0, 0, 2), expand=False)
     for section in sections(result):
         if section.in_terminal:
             yield Text()

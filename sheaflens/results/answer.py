@@ -1,6 +1,6 @@
 """A question, its answer, and the tests that the answer rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,12 +36,17 @@ class NullTest:
 
 @dataclass(frozen=True)
 class Answer:
-    """`outcome` is "yes", "small", "no" or "inconclusive", and `because` says why in words."""
+    """`outcome` is "yes", "small", "no" or "inconclusive", and `because` says why in words.
+
+    A `minor` answer is one of many, such as a profile's answer at one layer. Reports open with the
+    others, and list these further down.
+    """
 
     question: str
     outcome: Outcome
     because: str
     tests: tuple[NullTest, ...] = ()
+    minor: bool = False
 
     def __str__(self) -> str:
         return f"{self.question} {self.outcome.capitalize()}. {self.because}"
@@ -67,3 +72,15 @@ def judge(
     if large:
         return Answer(question, "yes", evidence, tests)
     return Answer(question, "small", f"{evidence} But the effect is too small to matter.", tests)
+
+
+def anywhere(question: str, answers: Mapping[str, Answer], kind: str = "layer") -> Answer:
+    """One answer for several places, whose own tests were already corrected for their number."""
+    for outcome in ("yes", "small", "inconclusive"):
+        if places := [place for place, answer in answers.items() if answer.outcome == outcome]:
+            first, plural = answers[places[0]], "s" * (len(places) > 1)
+            where = f"That is the answer at {kind}{plural} {', '.join(places)}, of {len(answers)}."
+            because = f"{where} At {kind} {places[0]}: {first.because}"
+            return Answer(question, first.outcome, because, first.tests)
+    because = f"None of the {len(answers)} {kind}s beats every null, allowing for their number."
+    return Answer(question, "no", because)

@@ -13,7 +13,7 @@ FORMAT_VERSION = 2
 
 FIGURE = ("value", "low", "high", "null", "span")
 NULL_TEST = ("null", "statistic", "draws", "p")
-ANSWER = ("question", "outcome", "because", "tests")
+ANSWER = ("question", "outcome", "because", "tests", "minor")
 ORIGIN = (
     "layer",
     "width",

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from frontend_torch import Decoding, Model, tokenize
+from frontend_torch import Decoding, Effect, Model, tokenize
 from sheaflens.data import Styles, read_styles
-from sheaflens.measures import influence as ablations
+from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
 from sheaflens.measures.discrimination import measure_discrimination
 from sheaflens.measures.findings import Findings
 from sheaflens.measures.nulls import study_keys
@@ -34,6 +34,7 @@ def analyze(
     *,
     n_texts: int | None = None,
     n_controls: int = 20,
+    effect: Effect | None = None,
     styles: Styles | None = None,
     prompts: Sequence[str] = PROMPTS,
     stability_grid: bool = False,
@@ -51,7 +52,8 @@ def analyze(
     findings.settings.update(layer=layer, restriction=restriction, texts=len(texts))
     decoding = Decoding(SHOWN_TOKENS)
     if texts:
-        ablations.check_counts(len(texts), n_controls)
+        check_texts(len(texts))
+    design = Design(settings.protocol, effect, n_controls=n_controls, seed=settings.seed)
     if prompts:
         styles = styles or read_styles()
         everything = [*prompts, *styles.target, *styles.source_texts]
@@ -63,18 +65,14 @@ def analyze(
     dec = findings.artifacts["decomposition"] = vectors.fit(
         split.k, split.m, restriction, settings.seed
     )
-    draws, resamples = study_keys(settings.seed)
+    _, resamples = study_keys(settings.seed)
     measure_spectrum(findings, dec.core, vectors, resamples)
     measure_discrimination(findings, dec.core, vectors, resamples)
     measure_stability(findings, dec.core, vectors, resamples, grid=stability_grid)
 
     if texts:
-        findings.settings.update(controls=n_controls, effect="kl")
-        stream = ablations.read_streams(model, texts, [layer], settings.protocol)[layer]
-        targets = ablations.subspace_targets(dec, stream, draws, n_controls)
-        ablations.measure_influence(
-            findings, stream, targets, dec.center, effect="kl", key=resamples
-        )
+        targets = sheaf_targets(dec, ("h0", "h1"), settings.seed)
+        findings.take(measure_influence(model, targets, texts, design).part())
 
     if prompts and styles:
         findings.used("styles", styles)

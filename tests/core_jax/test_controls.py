@@ -57,9 +57,9 @@ def test_random_frames_are_uniform():
 
 def test_the_coordinate_test_ranks_by_mean_difference():
     a, b = np.float32(np.random.default_rng(0).normal(size=(2, 4000, 48)) * 1.2 ** np.arange(48))
-    target, control, mismatch = coordinate_test(a, b, setting()[2], 4)
+    target, control, mismatch = coordinate_test(a, b, 4)
     assert list(target.argmax(0)) == [47, 46, 45, 44]
-    assert list(control.read[0].argmax(0)) == [43, 42, 41, 40]
+    assert list(control.argmax(0)) == [43, 42, 41, 40]
     assert mismatch == pytest.approx(1.2**8, rel=0.1)
 
 

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from sheaflens.report.answers import evidence, others
 from sheaflens.report.section import Section
 from sheaflens.results.result import Result
 
@@ -17,14 +18,15 @@ TOPICS = {
 def sections(result: Result) -> list[Section]:
     topics = TOPICS.get(result.study, (result.study,))
     modules = (import_module(f"{__name__}.{topic}") for topic in topics)
-    return [section for module in modules for section in module.sections(result)]
+    own = [section for module in modules for section in module.sections(result)]
+    return [*evidence(result), *own, *others(result)]
 
 
 def headline(result: Result) -> str:
     settings = result.settings
     if result.study == "sweep":
         return f"Intervals in the table are 95%, from {settings['resamples']:,} resamples."
-    names = ("layer", "protocol", "restriction", "k", "m", "seed")
+    names = ("site", "layer", "protocol", "restriction", "k", "m", "seed")
     parts = [f"{name} {settings[name]}" for name in names if settings.get(name) is not None]
     parts.append(result.provenance["quantization"] or result.provenance["dtype"])
     return f"{' · '.join(parts)}. Brackets hold 95% intervals unless said otherwise."

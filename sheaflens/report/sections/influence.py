@@ -5,10 +5,10 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
 from sheaflens.report.section import Plot, Section, Table, number, shown, side_of
+from sheaflens.results.details.influence import TARGETS, Ablated
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
-TARGETS = {"h0": "H⁰", "h1": "H¹", "coordinates": "top coordinates"}
 CONTROLS = {
     "variance_matched": "a subspace that holds as much variance",
     "norm_matched": "a random push of the same size",
@@ -16,17 +16,18 @@ CONTROLS = {
     "next_coordinates": "the next coordinates",
 }
 EFFECTS = {
+    "within_kl": "the KL divergence of the next token, at a sample of positions within the text",
+    "own": "your own function of the logits",
     "kl": "the KL divergence of the next token",
     "mean_kl": "the mean KL divergence over positions",
     "l2": "the L2 change of the last logits",
 }
-COMPARED = {1: "more than", 0: "about as much as", -1: "less than"}
 
 
 def sections(result: Result) -> Iterator[Section]:
-    tests = result.details.get("influence", [])
+    tests = result.detail("influence", list[Ablated]) or []
     if len(tests) == 1:
-        yield from _one_layer(result, tests[0]["prefix"], tests[0]["controls"])
+        yield from _one_layer(result, tests[0].prefix, tests[0].controls)
     elif tests:
         yield _profile(result, tests)
 
@@ -44,8 +45,9 @@ def _method(result: Result) -> str:
             "so the ratio does not show that these directions are special."
         )
     return text + (
-        f"Each family has {settings['controls']} controls, and intervals resample both texts and "
-        "controls. Variance-matched controls ask whether the target matters more than any subspace "
+        f"Each family has {settings['controls']} controls. An interval, which resamples both texts "
+        "and controls, says how well a ratio is known; single controls differ widely, so the test "
+        "is the target's rank among them, p. Variance-matched controls ask whether the target matters more than any subspace "
         "that holds as much variance. Norm-matched ones move each token exactly as far, in a "
         "random direction. Random subspaces are not matched in size, and are shown because papers "
         "use them. Energy is what a control removes, relative to the target, and overlap is how "
@@ -75,15 +77,15 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
         " ".join(_finding(result, prefix, target, controls[target]) for target in controls),
         _method(result),
         [Plot(draw, "Influence ratios with intervals", 0.9 + 0.32 * len(cases), "influence")],
-        [table({"": "ratio", ".energy_ratio": "control's energy", ".overlap": "overlap"})],
+        [table({"": "ratio", ".p": "p", ".energy_ratio": "control's energy", ".overlap": "overlap"})],
     )
-    effects = (f"{shown(result[f'{prefix}.{t}.effect'])} for {TARGETS[t]}" for t in controls)
+    effects = (f"{shown(result[f'{prefix}.{t}.effect'])} for {_name(t)}" for t in controls)
     yield Section(
         "Effect sizes",
         f"The mean effect itself is {' and '.join(effects)}.",
         "CLES is the chance that the target's effect on one text exceeds a control's on another. "
         "It and the Mann–Whitney test use one control for each text and ignore the pairing, so "
-        "they are weaker than the ratio's interval.",
+        "they describe the effects and decide nothing.",
         tables=[
             table({".cohens_d": "Cohen's d", ".cles": "CLES", ".mann_whitney_p": "Mann–Whitney p"})
         ],
@@ -92,26 +94,22 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
 
 
 def _finding(result: Result, prefix: str, target: str, families: Sequence[str]) -> str:
-    clauses = []
-    for family in [f for f in families if f != "random"] or families:
-        ratio = result[f"{prefix}.{target}.{family}"]
-        if ratio.value is not None:
-            clauses.append(
-                f"{COMPARED[side_of(ratio, 1)]} {CONTROLS[family]} ({number(ratio.value)}×)"
-            )
+    shown = [f for f in families if f != "random"] or families
+    ratios = {family: result[f"{prefix}.{target}.{family}"].value for family in shown}
+    clauses = [f"{number(r)} times as much as {CONTROLS[f]}" for f, r in ratios.items() if r is not None]
     if not clauses:
-        return f"No control could be matched to {TARGETS[target]}."
-    text = f"Removing {TARGETS[target]} changes the output {', and '.join(clauses)}."
+        return f"No control could be matched to {_name(target)}."
+    text = f"Removing {_name(target)} changes the output {', and '.join(clauses)}."
     if mismatch := result.summary.get(f"{prefix}.{target}.variance_ratio"):
         text += f" But the target holds {number(mismatch.value)}× the control's variance."
     return text
 
 
-def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
-    layers, controls = [test["layer"] for test in tests], tests[0]["controls"]
+def _profile(result: Result, tests: Sequence[Ablated]) -> Section:
+    layers, controls = [test.layer for test in tests], tests[0].controls
 
     def along(name: str) -> list[Figure]:
-        return [result[f"{test['prefix']}.{name}"] for test in tests]
+        return [result.summary.get(f"{test.prefix}.{name}", Figure(None)) for test in tests]
 
     def draw(canvas: Any) -> None:
         panels = canvas.subplots(1, len(controls), sharey=True, squeeze=False)[0]
@@ -119,7 +117,7 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
             for family, color in zip(families, PALETTE[2:], strict=False):
                 curve(axes, layers, along(f"{target}.{family}"), family.replace("_", " "), color)
             axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
-            axes.set(title=TARGETS[target], xlabel="layer")
+            axes.set(title=_name(target), xlabel="layer")
             axes.locator_params(axis="x", integer=True)
         log_scale(panels[0], "y")
         panels[0].set_ylabel("target ÷ controls")
@@ -129,7 +127,7 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
     for target, families in controls.items():
         for family in (f for f in families if f != "random"):
             findings.append(_profile_finding(target, family, layers, along(f"{target}.{family}")))
-        ends = {"": "ratio", ".energy_ratio": "control's energy", ".overlap": "overlap"}
+        ends = {"": "ratio", ".p": "p", ".energy_ratio": "control's energy", ".overlap": "overlap"}
         columns = {f: [along(f"{target}.{f}{end}") for end in ends] for f in families}
         header = ["target vs control", "layer", *ends.values()]
         if target == "coordinates":
@@ -141,7 +139,7 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
             for layer, *figures in zip(layers, *columns[family], strict=True)
         ]
         tables.append(Table(header, rows))
-    method = _method(result) + " Intervals are not corrected for the number of layers."
+    method = _method(result) + " Each p allows for the number of layers, and the intervals do not."
     plot = Plot(draw, "Influence ratios by layer", 3.4, "influence-by-layer")
     return Section("Influence by layer", " ".join(findings), method, [plot], tables)
 
@@ -149,15 +147,19 @@ def _profile(result: Result, tests: Sequence[dict[str, Any]]) -> Section:
 def _profile_finding(
     target: str, family: str, layers: Sequence[int], ratios: Sequence[Figure]
 ) -> str:
-    def where(side: int) -> str:
-        found = [str(n) for n, r in zip(layers, ratios, strict=True) if side_of(r, 1) == side]
-        return f"layer{'s' * (len(found) > 1)} {', '.join(found)}" if found else "no layer"
-
+    known = [(r.value, layer) for layer, r in zip(layers, ratios, strict=True) if r.value is not None]
+    if not known:
+        return ""
+    (least, low), (most, high) = min(known), max(known)
     return (
-        f"Against {CONTROLS[family]}, removing {TARGETS[target]} matters more at {where(1)}, and "
-        f"less at {where(-1)}."
+        f"Against {CONTROLS[family]}, the ratio for {_name(target)} runs from {number(least)} at "
+        f"layer {low} to {number(most)} at layer {high}."
     )
 
 
+def _name(target: str) -> str:
+    return TARGETS.get(target, target)
+
+
 def _label(target: str, family: str) -> str:
-    return f"{TARGETS[target]} vs {family.replace('_', ' ')}"
+    return f"{_name(target).removeprefix('the ')} vs {family.replace('_', ' ')}"

@@ -8,8 +8,8 @@ import numpy as np
 from core_jax.subspaces.controls import FAMILIES
 from frontend_torch import Effect
 from sheaflens.measures import holes
-from sheaflens.measures import influence as ablations
-from sheaflens.measures.coordinates import coordinate_targets
+from sheaflens.measures.influence import Design, measure_influence, sheaf_targets
+from sheaflens.measures.coordinates import coordinate_target
 from sheaflens.measures.discrimination import measure_discrimination
 from sheaflens.measures.findings import Findings
 from sheaflens.measures.pairs import read_split
@@ -88,19 +88,19 @@ def _ablate(
     n_controls: int = 1,
 ) -> None:
     """H¹ against `families` of controls or, with none, the coordinate test."""
-    findings.settings.update(layer=layers, texts=len(texts), controls=n_controls, effect=effect)
-    for layer, stream in read.streams(texts, layers).items():
-        dec = read.fit(layer=layer)
-        prefix = f"influence.layer{layer}" if len(layers) > 1 else "influence"
+    seed, targets, parts = read.settings.seed, [], []
+    for layer in layers:
+        dec, fitted = read.fit(layer=layer), read.by_layer[layer].fitted
         if families:
-            targets = ablations.subspace_targets(
-                dec, stream, read.draws, n_controls, ["h1"], families
-            )
+            targets += sheaf_targets(dec, ["h1"], seed)
         else:
-            targets = coordinate_targets(findings, prefix, read.by_layer[layer].fitted, dec, stream)
-        ablations.measure_influence(
-            findings, stream, targets, dec.center, effect=effect, key=read.resamples, prefix=prefix
-        )
+            target, part = coordinate_target(dec, *fitted, profile=len(layers) > 1)
+            targets.append(target)
+            parts.append(part)
+    design = Design(read.settings.protocol, effect, families or ["random"], max(2, n_controls), seed=seed)
+    findings.settings.update(layer=layers)
+    for part in (measure_influence(findings.model, targets, texts, design).part(), *parts):
+        findings.take(part)
 
 
 def retrieval(findings: Findings, read: Readings, restriction: str, on_facts: bool) -> None:

@@ -99,8 +99,6 @@ class Readings:
             self._fits[layer, restriction] = vectors.fit(self.k, self.m, restriction, self.seed)
         return self._fits[layer, restriction]
 
-    def streams(self, texts: Sequence[str], layers: Sequence[int]) -> dict[int, Stream]:
-        return read_streams(self.model, texts, layers, self.settings.protocol)
 
     def _read(self, lists: Sequence[Sequence[str]]) -> list[Float[Array, "texts d"]]:
         protocol, pooling = self.settings.protocol, self.settings.pooling

@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from helpers import tiny_model
+from helpers import FAMILIES, tiny_model
 
+import core_jax
+import frontend_torch as ft
 import sheaflens as sl
 
 LAYER = 2
@@ -82,3 +84,138 @@ def test_steering_changes_the_text_and_no_strength_does_not(planted):
     assert sl.generate(model, TEXTS, vector.with_alpha(0), max_new_tokens=8) == plain
     steered = sl.generate(model, TEXTS, vector, max_new_tokens=8)
     assert all(a != b for a, b in zip(plain, steered, strict=True))
+
+
+def test_only_the_planted_subspace_gets_a_yes(planted):
+    model, dec = planted
+    subspaces = [sl.Subspace(dec.h1, LAYER, "real"), sl.Subspace(dec.h0, LAYER, "noise")]
+    result = sl.influence(model, subspaces, TEXTS)
+    assert result.answers["influence.real"].outcome == "yes"
+    assert result["influence.real.variance_matched.p"].value == pytest.approx(1 / 21)
+    assert result.answers["influence.noise"].outcome == "no"
+    assert str(result).index("Does real matter") < str(result).index("Influence on the output")
+    few = sl.influence(model, subspaces, TEXTS, 5)
+    assert few.answers["influence.real"].outcome == "inconclusive"
+
+
+def test_scale_repeats_and_other_ranks_change_nothing(planted):
+    model, _ = planted
+    vector = frame(3)[:, 0]
+    alone = sl.influence(model, sl.Subspace(vector, LAYER, "u"), TEXTS)
+    both = [sl.Subspace(frame(4), LAYER, "wide"), sl.Subspace(5 * torch.tensor(vector), LAYER, "u")]
+    mixed = sl.influence(model, both, [*TEXTS, *TEXTS[:5]])
+    for name, figure in alone.summary.items():
+        assert mixed[name].value == pytest.approx(figure.value, rel=1e-3, abs=1e-6), name
+    assert mixed["influence.u.random.overlap"].value < 2 / 32
+
+
+def test_arrays_given_as_targets_are_the_ones_ablated(planted):
+    model, dec = planted
+    result = sl.influence(model, dec, TEXTS, targets={"h1": 3 * frame(5)}, effect="kl")
+    expected = plain_effects(model, frame(5), dec.center, TEXTS).mean()
+    assert result["influence.h1.effect"].value == pytest.approx(expected, rel=1e-3)
+
+
+def test_an_answer_does_not_rest_on_rounding(tokenizer):
+    model = tiny_model("llama", tokenizer)
+    model.hf.to(torch.bfloat16)
+    mean = np.asarray(sl.activations(model, TEXTS, LAYER)).mean(0)
+    for block in model.blocks[LAYER:]:  # these drown any edit of the layer below
+        block.mlp.down_proj.weight.data *= 1e-3
+    model.hf.lm_head.weight.data *= 0.2
+    site = sl.Site.mlp(3)
+    answer = sl.influence(model, sl.Subspace(mean, site, "u"), TEXTS).answers["influence.u"]
+    assert answer.outcome == "inconclusive" and "float32" in answer.because
+
+
+def gpt2_hook(model, site, edit):
+    """Each kind of site, by the names of GPT-2's own modules."""
+    block, size = model.hf.transformer.h[site.block], model.width // model.config.n_head
+    own = slice(size * (site.index or 0), size * ((site.index or 0) + 1))
+
+    def head(module, args):
+        z = args[0].clone()
+        z[..., own] = edit(z[..., own])
+        return z
+
+    def write(module, args, output):
+        written = args[0][..., own] @ module.weight[own]
+        return output + edit(written) - written
+
+    return {
+        "residual": lambda: block.register_forward_pre_hook(lambda m, a: (edit(a[0]), *a[1:])),
+        "head": lambda: block.attn.c_proj.register_forward_pre_hook(head),
+        "head_write": lambda: block.attn.c_proj.register_forward_hook(write),
+        "attention": lambda: block.attn.c_proj.register_forward_hook(lambda m, a, y: edit(y)),
+        "neurons": lambda: block.mlp.c_proj.register_forward_pre_hook(lambda m, a: edit(a[0])),
+        "mlp": lambda: block.mlp.register_forward_hook(lambda m, a, y: edit(y)),
+    }[site.kind]()
+
+
+def assert_matches_hooks(model, site, hook):
+    texts = TEXTS[:3]
+    pooled = torch.tensor(np.asarray(sl.activations(model, texts, site)))
+    ends = torch.tensor(np.asarray(sl.activations(model, texts, site=site, position="end")))
+    u, center, effects = ends[0] / ends[0].norm(), pooled.mean(0), []
+    for text, mean, end in zip(texts, pooled, ends, strict=True):
+        seen = []
+
+        def edit(h, seen=seen):
+            seen.append(h[0, 1:])
+            return torch.cat([h[:, :1], (h - ((h - center) @ u)[..., None] * u)[:, 1:]], 1)
+
+        ids = [model.tokenizer.bos_token_id, *model.tokenizer.encode(text, add_special_tokens=False)]
+        with torch.no_grad():
+            clean = model.hf(torch.tensor([ids])).logits[0].log_softmax(1)
+            with hook(model, site, edit):
+                edited = model.hf(torch.tensor([ids])).logits[0].log_softmax(1)
+        effects.append(float((clean.exp() * (clean - edited)).sum(1)[1:].mean()))
+        torch.testing.assert_close([mean, end], [seen[0].mean(0), seen[0][-1]], atol=1e-3, rtol=1e-3)
+    subspace = sl.Subspace(ends[0], site, "u")
+    result = sl.influence(model, subspace, texts, 2, controls=["norm_matched"], effect="mean_kl")
+    assert result["influence.u.effect"].value == pytest.approx(np.mean(effects), rel=5e-3)
+
+
+def sites(block):
+    kinds = (sl.Site.residual, sl.Site.attention, sl.Site.neurons, sl.Site.mlp)
+    return [sl.Site.head(block, 1), sl.Site.head_write(block, 1), *(kind(block) for kind in kinds)]
+
+
+@pytest.mark.parametrize("site", sites(3), ids=str)
+def test_every_kind_of_site_matches_hooks_on_gpt2s_own_modules(tiny, site):
+    assert_matches_hooks(tiny(), site, gpt2_hook)
+
+
+@pytest.mark.weights
+def test_every_kind_of_site_matches_hooks_on_gpt2(gpt2):
+    for site in sites(9):
+        if site.kind != "neurons":  # their spectrum takes seconds
+            assert_matches_hooks(gpt2, site, gpt2_hook)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_matches_hooked_passes(tiny, family):
+    for site in (sl.Site.mlp(1), sl.Site.attention(3)):
+        assert_matches_hooks(tiny(family), site, ft.at_site)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros(32), "is zero"),
+        (np.full(32, np.nan), "inf or NaN"),
+        (np.ones((32, 2)), "mix of those"),
+        (np.ones((2, 32)), "transpose"),
+        (np.ones(31), "has width 31"),
+    ],
+)
+def test_a_bad_array_is_refused(tiny, array, message):
+    with pytest.raises(sl.InputError, match=message):
+        sl.influence(tiny(), sl.Subspace(array, LAYER), TEXTS)
+
+
+def test_a_bare_fit_is_refused_and_can_become_a_subspace(tiny):
+    fit = core_jax.fit_sheaf(*np.random.default_rng(0).normal(size=(2, 60, 32)), 16, 2)
+    with pytest.raises(sl.InputError, match=r"Subspace\(fit.h1"):
+        sl.influence(tiny(), fit, TEXTS)
+    np.testing.assert_allclose(sl.Subspace(fit.h1, LAYER).basis, fit.h1, atol=1e-5)
