@@ -48,9 +48,13 @@ def effect_metric(effect: Effect | OwnEffect, stream: Stream, seed: int = 0) -> 
 
         def score(output: Output) -> Float[Tensor, "edits texts reads"]:
             edited = output.logits.flatten(0, 2)
-            sizes = torch.as_tensor(effect(output.clean.expand_as(output.logits).flatten(0, 2), edited))
+            sizes = torch.as_tensor(
+                effect(output.clean.expand_as(output.logits).flatten(0, 2), edited)
+            )
             if sizes.shape != edited.shape[:1] or (sizes < 0).any():
-                raise ValueError("An effect must give one number, 0 or more, for each row of logits.")
+                raise ValueError(
+                    "An effect must give one number, 0 or more, for each row of logits."
+                )
             return sizes.view(output.logits.shape[:3])
 
         return Metric(score, last_columns(stream.tokens), relative=True)

@@ -73,6 +73,8 @@ def rates(trial: Trial) -> Iterator[Rate]:
 
         def planted(effects: np.ndarray = effects) -> sl.Answer:
             own = effects[:, rng.integers(PLANTED)]
-            return answers([case("variance_matched", pool, PLANTED + drawn(POOL - PLANTED), own)])[0]
+            return answers([case("variance_matched", pool, PLANTED + drawn(POOL - PLANTED), own)])[
+                0
+            ]
 
         yield rate(f"a subspace used {gain:g} times as strongly", planted, null=False)

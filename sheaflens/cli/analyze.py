@@ -4,7 +4,14 @@ from typing import Annotated
 
 from typer import Option
 
-from sheaflens.cli.options import EffectOption, FitOptions, ModelOptions, Output, PairOptions, StyleOptions
+from sheaflens.cli.options import (
+    EffectOption,
+    FitOptions,
+    ModelOptions,
+    Output,
+    PairOptions,
+    StyleOptions,
+)
 
 
 def analyze(

@@ -4,7 +4,14 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from sheaflens.cli.options import EffectOption, FitOptions, ModelOptions, Output, PairOptions, layer_list
+from sheaflens.cli.options import (
+    EffectOption,
+    FitOptions,
+    ModelOptions,
+    Output,
+    PairOptions,
+    layer_list,
+)
 
 
 def influence(

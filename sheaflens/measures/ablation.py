@@ -100,7 +100,9 @@ class Ablator:
     ) -> dict[str, core_jax.Controls]:
         basis, spectrum = target.subspace.basis, self.spectrum(target.subspace)
         if target.rivals:
-            return {name: as_controls(bases, basis, spectrum) for name, bases in target.rivals.items()}
+            return {
+                name: as_controls(bases, basis, spectrum) for name, bases in target.rivals.items()
+            }
         draw = core_jax.draw_controls
         return {name: draw(name, basis, spectrum, key=keys[name], count=count) for name in families}
 
@@ -122,5 +124,7 @@ class Ablator:
         return [part.numpy() for part in torch.split(moved.cpu(), list(map(len, parts)), 1)]
 
 
-def _family(effects: Float[np.ndarray, "texts controls"] | None, controls: core_jax.Controls) -> Family:
+def _family(
+    effects: Float[np.ndarray, "texts controls"] | None, controls: core_jax.Controls
+) -> Family:
     return Family(effects, np.asarray(controls.energy_ratio), np.asarray(controls.overlap))

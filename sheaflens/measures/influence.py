@@ -50,7 +50,9 @@ class Design:
 
     @property
     def read(self) -> ft.Effect | OwnEffect:
-        within = self.protocol != "paper" and isinstance(self.position, str) and self.position == "all"
+        within = (
+            self.protocol != "paper" and isinstance(self.position, str) and self.position == "all"
+        )
         return self.effect or ("within_kl" if within else "kl")
 
 
@@ -78,9 +80,13 @@ class Influence:
             for family in shown:
                 figures |= _compared(f"{name}.{family}", own, case.effects.families[family], key)
                 if case.effects.families[family].effects is None:
-                    notes.append(f"{name}.{family} has no ratio: no control held the target's energy within 1%.")
+                    notes.append(
+                        f"{name}.{family} has no ratio: no control held the target's energy within 1%."
+                    )
             figures |= {f"{name}.{family}.p": Figure.of(p) for family, p in ranks.items()}
-            sites.setdefault(prefix, Ablated(prefix, case.site.block, {})).controls[case.name] = shown
+            sites.setdefault(prefix, Ablated(prefix, case.site.block, {})).controls[case.name] = (
+                shown
+            )
             answers[name] = replace(answer, minor=profile)
             by_name.setdefault(case.name, {})[str(case.site.block)] = answer
         for name, found in by_name.items() if profile else ():
@@ -124,9 +130,13 @@ def measure_influence(
     key, effects = study_keys(design.seed)[0], dict[int, Effects]()
     for site, ablator in ablators.items():
         here = {i: target for i, target in enumerate(targets) if sites[i] == site}
-        found = ablator.against_controls(list(here.values()), design.families, design.n_controls, key)
+        found = ablator.against_controls(
+            list(here.values()), design.families, design.n_controls, key
+        )
         effects.update(zip(here, found, strict=True))
-    cases = [Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)]
+    cases = [
+        Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)
+    ]
     for i in worth_refitting(cases):
         if (draw := targets[i].refits) and (bases := draw(FEWEST_DRAWS)) is not None:
             refits = ablators[sites[i]].against(targets[i].subspace, bases)
@@ -147,7 +157,9 @@ def sheaf_targets(dec: Decomposition, names: Sequence[str], seed: int) -> list[T
         check_choice("target", name, ("h0", "h1"))
 
         def refits(count: int) -> jax.Array | None:
-            found = dec.scrambled(jax.random.key(seed), count) if hasattr(dec, "scrambled") else None
+            found = (
+                dec.scrambled(jax.random.key(seed), count) if hasattr(dec, "scrambled") else None
+            )
             return found and found[name == "h1"]
 
         basis = dec.h0 if name == "h0" else dec.h1

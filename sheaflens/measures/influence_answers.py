@@ -90,7 +90,9 @@ def _tests(cases: Sequence[Case]) -> list[dict[str, NullTest]]:
             # Layers draw from one key. Turning each one's draws keeps them from rising together.
             draws = [np.roll(row[1:], turn) for turn, row in enumerate(rows.values())]
             own = [row[0] for row in rows.values()]
-            for i, test in zip(rows, rank_tests(NULLS[family], own, draws, logarithmic=True), strict=True):
+            for i, test in zip(
+                rows, rank_tests(NULLS[family], own, draws, logarithmic=True), strict=True
+            ):
                 tests[i][family] = replace(test, draws=tuple(rows[i][1:].tolist()))
     return tests
 

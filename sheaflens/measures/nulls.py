@@ -27,7 +27,9 @@ def rank_tests(
     Positive statistics with a long tail, such as ratios, are best compared as `logarithmic`.
     """
     seen, drawn = (np.array(jax.device_get(list(x)), np.float64) for x in (statistics, draws))
-    scaled = (np.log(x.clip(min=1e-30)) if logarithmic and len(seen) > 1 else x for x in (seen, drawn))
+    scaled = (
+        np.log(x.clip(min=1e-30)) if logarithmic and len(seen) > 1 else x for x in (seen, drawn)
+    )
     rows = zip(seen.tolist(), drawn.tolist(), corrected_p(*scaled).tolist(), strict=True)
     return [NullTest(null, value, tuple(row), p) for value, row, p in rows]
 

@@ -25,7 +25,9 @@ def leading(result: Result) -> list[Answer]:
 def evidence(result: Result) -> Iterator[Section]:
     if tested := [answer for answer in leading(result) if answer.tests]:
         height = sum(0.34 + 0.5 * len(answer.tests) for answer in tested)
-        plot = Plot(lambda canvas: _draw(canvas, tested), "Each figure among its nulls", height, "nulls")
+        plot = Plot(
+            lambda canvas: _draw(canvas, tested), "Each figure among its nulls", height, "nulls"
+        )
         yield Section(
             "The figures among their nulls",
             "Each grey dot is one draw from a null: what the same figure comes to when there is "
@@ -61,13 +63,21 @@ def _draw(canvas: Any, answers: Sequence[Answer]) -> None:
         title.axis("off")
         question = textwrap.shorten(answer.question, 88, placeholder="…")
         where = {"xycoords": ("figure fraction", "axes fraction"), "in_layout": False}
-        title.annotate(f"{question} {answer.outcome.capitalize()}.", (0.01, 0), size=9.5, weight="bold", **where)
+        title.annotate(
+            f"{question} {answer.outcome.capitalize()}.",
+            (0.01, 0),
+            size=9.5,
+            weight="bold",
+            **where,
+        )
         for test in answer.tests:
             axes = next(rows)
             spread = np.random.default_rng(0).uniform(-0.6, 0.6, len(test.draws))
             axes.plot(test.draws, spread, ".", color=GREY, alpha=0.6, markersize=6)
             axes.plot([test.statistic], [0], "D", color=BLUE if test.passed else RED, markersize=7)
-            label = textwrap.fill(f"{test.null}, p = {test.p:.2g}", 44, max_lines=2, placeholder="…")
+            label = textwrap.fill(
+                f"{test.null}, p = {test.p:.2g}", 44, max_lines=2, placeholder="…"
+            )
             axes.set(ylim=(-1, 1))
             axes.set_yticks([0], [label], size=9)
             axes.spines["left"].set_visible(False)

@@ -14,7 +14,12 @@ from sheaflens.report.section import Table
 from sheaflens.report.sections import headline, sections
 from sheaflens.results.result import Result
 
-COLORS = {"yes": "bold green", "small": "bold cyan", "no": "bold red", "inconclusive": "bold yellow"}
+COLORS = {
+    "yes": "bold green",
+    "small": "bold cyan",
+    "no": "bold red",
+    "inconclusive": "bold yellow",
+}
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from frontend_torch import Decoding, Effect, Model, tokenize
 from sheaflens.data import Styles, read_styles
-from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
 from sheaflens.measures.discrimination import measure_discrimination
 from sheaflens.measures.findings import Findings
+from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
 from sheaflens.measures.nulls import study_keys
 from sheaflens.measures.pairs import Pair, read_split, split_pairs
 from sheaflens.measures.stability import measure_spectrum, measure_stability

@@ -84,7 +84,9 @@ def _of_decomposition(
     dec: Decomposition, targets: Sequence[str] | Mapping[str, Any] | None, seed: int
 ) -> list[Target]:
     if isinstance(targets, Mapping) and targets:
-        return [Target(Subspace(u, dec.layer, name, center=dec.center)) for name, u in targets.items()]
+        return [
+            Target(Subspace(u, dec.layer, name, center=dec.center)) for name, u in targets.items()
+        ]
     names = ("h0", "h1") if targets is None else [targets] if isinstance(targets, str) else targets
     return sheaf_targets(dec, list(dict.fromkeys(names)), seed)
 
@@ -133,7 +135,9 @@ def influence_study(
     check_choice("target", target, ("both", "h0", "h1", "coordinates"))
     if layers is not None and settings.layer is not None:
         raise InputError("Give either one layer (--layer) or several (--layers), not both.")
-    asked = range(model.n_layers + 1) if isinstance(layers, str) else () if layers is None else layers
+    asked = (
+        range(model.n_layers + 1) if isinstance(layers, str) else () if layers is None else layers
+    )
     chosen = sorted(set(map(model.layer, asked))) or [model.layer(settings.layer)]
     profile, restriction = len(chosen) > 1, settings.restriction or "pca"
     n_controls = (FEWEST_DRAWS if profile else 20) if n_controls is None else n_controls
@@ -141,7 +145,7 @@ def influence_study(
     design = Design(settings.protocol, effect, n_controls=n_controls, seed=settings.seed)
     findings = Findings("influence", model, **asdict(settings))
     split = split_pairs(findings, pairs, settings)
-    if texts is None or hasattr(texts, "__index__") and not hasattr(texts, "__len__"):
+    if texts is None or (hasattr(texts, "__index__") and not hasattr(texts, "__len__")):
         texts = split.test_texts(texts, 20 if profile else 50)
     else:
         findings.used("texts", list(texts))
@@ -156,7 +160,9 @@ def influence_study(
             targets.append(coordinates)
             parts.append(part)
         else:
-            targets += sheaf_targets(dec, ("h0", "h1") if target == "both" else [target], settings.seed)
+            targets += sheaf_targets(
+                dec, ("h0", "h1") if target == "both" else [target], settings.seed
+            )
     for part in (measure_influence(model, targets, texts, design).part(), *parts):
         findings.take(part)
     return findings.result()

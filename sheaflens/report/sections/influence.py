@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
-from sheaflens.report.section import Plot, Section, Table, number, shown, side_of
+from sheaflens.report.section import Plot, Section, Table, number, shown
 from sheaflens.results.details.influence import TARGETS, Ablated
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
@@ -77,7 +77,11 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
         " ".join(_finding(result, prefix, target, controls[target]) for target in controls),
         _method(result),
         [Plot(draw, "Influence ratios with intervals", 0.9 + 0.32 * len(cases), "influence")],
-        [table({"": "ratio", ".p": "p", ".energy_ratio": "control's energy", ".overlap": "overlap"})],
+        [
+            table(
+                {"": "ratio", ".p": "p", ".energy_ratio": "control's energy", ".overlap": "overlap"}
+            )
+        ],
     )
     effects = (f"{shown(result[f'{prefix}.{t}.effect'])} for {_name(t)}" for t in controls)
     yield Section(
@@ -96,7 +100,9 @@ def _one_layer(result: Result, prefix: str, controls: dict[str, list[str]]) -> I
 def _finding(result: Result, prefix: str, target: str, families: Sequence[str]) -> str:
     shown = [f for f in families if f != "random"] or families
     ratios = {family: result[f"{prefix}.{target}.{family}"].value for family in shown}
-    clauses = [f"{number(r)} times as much as {CONTROLS[f]}" for f, r in ratios.items() if r is not None]
+    clauses = [
+        f"{number(r)} times as much as {CONTROLS[f]}" for f, r in ratios.items() if r is not None
+    ]
     if not clauses:
         return f"No control could be matched to {_name(target)}."
     text = f"Removing {_name(target)} changes the output {', and '.join(clauses)}."
@@ -147,7 +153,9 @@ def _profile(result: Result, tests: Sequence[Ablated]) -> Section:
 def _profile_finding(
     target: str, family: str, layers: Sequence[int], ratios: Sequence[Figure]
 ) -> str:
-    known = [(r.value, layer) for layer, r in zip(layers, ratios, strict=True) if r.value is not None]
+    known = [
+        (r.value, layer) for layer, r in zip(layers, ratios, strict=True) if r.value is not None
+    ]
     if not known:
         return ""
     (least, low), (most, high) = min(known), max(known)

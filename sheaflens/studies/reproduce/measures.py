@@ -8,10 +8,10 @@ import numpy as np
 from core_jax.subspaces.controls import FAMILIES
 from frontend_torch import Effect
 from sheaflens.measures import holes
-from sheaflens.measures.influence import Design, measure_influence, sheaf_targets
 from sheaflens.measures.coordinates import coordinate_target
 from sheaflens.measures.discrimination import measure_discrimination
 from sheaflens.measures.findings import Findings
+from sheaflens.measures.influence import Design, measure_influence, sheaf_targets
 from sheaflens.measures.pairs import read_split
 from sheaflens.measures.retrieval import fit_eraser, fit_facts, measure_retrieval
 from sheaflens.measures.stability import measure_spectrum, measure_stability
@@ -97,7 +97,9 @@ def _ablate(
             target, part = coordinate_target(dec, *fitted, profile=len(layers) > 1)
             targets.append(target)
             parts.append(part)
-    design = Design(read.settings.protocol, effect, families or ["random"], max(2, n_controls), seed=seed)
+    design = Design(
+        read.settings.protocol, effect, families or ["random"], max(2, n_controls), seed=seed
+    )
     findings.settings.update(layer=layers)
     for part in (measure_influence(findings.model, targets, texts, design).part(), *parts):
         findings.take(part)

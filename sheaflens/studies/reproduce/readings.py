@@ -9,10 +9,9 @@ from functools import cached_property
 
 from jaxtyping import Array, Float
 
-from frontend_torch import Decoding, Model, Stream, tokenize
+from frontend_torch import Decoding, Model, tokenize
 from sheaflens.data import Pairs
 from sheaflens.measures.facts import FactRows, completion_texts
-from sheaflens.measures.influence import read_streams
 from sheaflens.measures.nulls import study_keys
 from sheaflens.measures.pairs import ModelVectors, PairSplit, Vectors, read_split
 from sheaflens.objects.decomposition import Decomposition
@@ -98,7 +97,6 @@ class Readings:
                 vectors = replace(vectors, negatives=self.negatives[0] - self.negatives[1])
             self._fits[layer, restriction] = vectors.fit(self.k, self.m, restriction, self.seed)
         return self._fits[layer, restriction]
-
 
     def _read(self, lists: Sequence[Sequence[str]]) -> list[Float[Array, "texts d"]]:
         protocol, pooling = self.settings.protocol, self.settings.pooling

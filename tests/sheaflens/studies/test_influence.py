@@ -164,13 +164,18 @@ def assert_matches_hooks(model, site, hook):
             seen.append(h[0, 1:])
             return torch.cat([h[:, :1], (h - ((h - center) @ u)[..., None] * u)[:, 1:]], 1)
 
-        ids = [model.tokenizer.bos_token_id, *model.tokenizer.encode(text, add_special_tokens=False)]
+        ids = [
+            model.tokenizer.bos_token_id,
+            *model.tokenizer.encode(text, add_special_tokens=False),
+        ]
         with torch.no_grad():
             clean = model.hf(torch.tensor([ids])).logits[0].log_softmax(1)
             with hook(model, site, edit):
                 edited = model.hf(torch.tensor([ids])).logits[0].log_softmax(1)
         effects.append(float((clean.exp() * (clean - edited)).sum(1)[1:].mean()))
-        torch.testing.assert_close([mean, end], [seen[0].mean(0), seen[0][-1]], atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(
+            [mean, end], [seen[0].mean(0), seen[0][-1]], atol=1e-3, rtol=1e-3
+        )
     subspace = sl.Subspace(ends[0], site, "u")
     result = sl.influence(model, subspace, texts, 2, controls=["norm_matched"], effect="mean_kl")
     assert result["influence.u.effect"].value == pytest.approx(np.mean(effects), rel=5e-3)
