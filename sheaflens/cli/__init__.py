@@ -9,7 +9,8 @@ from importlib.util import find_spec
 import typer
 
 from sheaflens.cli.options import with_groups
-from sheaflens.running.cache import ActivationCache, keep_compiled_code
+from sheaflens.running.cache import ActivationCache
+from sheaflens.running.compiled import keep_compiled_code
 
 app = typer.Typer(
     help="Find a language model's content (H⁰) and phrasing (H¹) subspaces, and test them.",

@@ -31,7 +31,14 @@ def option(panel: str, text: str, *flags: str, metavar: str | None = None) -> An
 
 
 Columns = Annotated[
-    str | None, option("Pairs", "Its columns, if the header is unclear.", metavar="A,B[,LABEL]")
+    str | None, option("Pairs", "Its columns, by name or position.", metavar="A,B[,LABEL]")
+]
+Threshold = Annotated[float | None, option("Pairs", "The least score of a paraphrase.")]
+Positive = Annotated[
+    str | None, option("Pairs", "The labels that mark a paraphrase.", metavar="VALUE,...")
+]
+Encoding = Annotated[
+    str | None, Option(help="That of any input file which is not Unicode.", metavar="NAME")
 ]
 EffectOption = Annotated[
     Literal["within_kl", "kl", "mean_kl", "l2"] | None,
@@ -45,7 +52,9 @@ FactColumns = Annotated[
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[str, Argument(help="A hub name or a folder.")] = "openai-community/gpt2"
+    model: Annotated[str, Argument(help="A hub name or folder, of a model or an adapter.")] = (
+        "openai-community/gpt2"
+    )
     quantize: Annotated[Literal["nf4", "int8"] | None, option("Model", "Load in 4 or 8 bits.")] = (
         None
     )
@@ -57,6 +66,10 @@ class ModelOptions:
     revision: Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")] = None
     blocks: Annotated[str | None, option("Model", "Path of the blocks, if not found.")] = None
     token_budget: Annotated[int | None, option("Model", "Most tokens in a batch.")] = None
+    untrained: Annotated[
+        bool, option("Model", "Use fresh weights, to see what needs no training.", "--untrained")
+    ] = False
+    untrained_seed: Annotated[int, option("Model", "Seeds those weights. Default: 0.")] = 0
 
     def load(
         self, layer: int | None = None, layers: list[int] | Literal["all"] | None = None
@@ -70,6 +83,7 @@ class ModelOptions:
         if asked:
             check_layers(self.model, asked, revision=self.revision)
         options = asdict(self)
+        options["seed"] = options.pop("untrained_seed")
         return load_model(options.pop("model"), **options)
 
 
@@ -79,12 +93,16 @@ class PairOptions:
         str | None, option("Pairs", "A file, mrpc, paws or qqp. Default: the built-in sample.")
     ] = None
     columns: Columns = None
+    threshold: Threshold = None
+    positive: Positive = None
+    encoding: Encoding = None
 
     def read(self, settings: Settings | None = None) -> Pairs:
         """Read the pairs, and check that they are enough for `settings`."""
         from sheaflens.data import read_pairs
 
-        pairs = read_pairs(self.pairs, columns=self.columns)
+        options = asdict(self)
+        pairs = read_pairs(options.pop("pairs"), **options)
         if settings is not None:
             settings.split_sizes(len(pairs))
         return pairs
@@ -97,13 +115,14 @@ class StyleOptions:
     ] = None
     style_columns: Annotated[
         str | None,
-        option("Style", "Its columns, if the header is unclear.", metavar="TARGET,SOURCE"),
+        option("Style", "Its columns, by name or position.", metavar="TARGET,SOURCE"),
     ] = None
+    encoding: Encoding = None
 
     def read(self) -> Styles:
         from sheaflens.data import read_styles
 
-        return read_styles(self.styles, columns=self.style_columns)
+        return read_styles(self.styles, columns=self.style_columns, encoding=self.encoding)
 
 
 @dataclass(frozen=True)
@@ -172,17 +191,21 @@ def layer_list(text: str | None) -> list[int] | Literal["all"] | None:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each dataclass argument's fields, and hand the command the dataclass."""
+    """Show typer each dataclass argument's fields, and hand the command the dataclass.
+
+    Fields and arguments of one name are one option, which each of them gets.
+    """
     declared = inspect.signature(command, eval_str=True).parameters.values()
     groups = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
     fields = {n: inspect.signature(g, eval_str=True).parameters for n, g in groups.items()}  # type: ignore[arg-type]
 
     @wraps(command)
     def expanded(**values: Any) -> None:
-        built = {n: groups[n](**{f: values.pop(f) for f in fields[n]}) for n in groups}  # type: ignore[operator]
-        command(**built, **values)
+        built = {n: groups[n](**{f: values[f] for f in fields[n]}) for n in groups}  # type: ignore[operator]
+        command(**built, **{p.name: values[p.name] for p in declared if p.name not in groups})
 
     flat = [q for p in declared for q in (fields[p.name].values() if p.name in groups else [p])]
+    flat = list({p.name: p for p in flat}.values())
     expanded.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     expanded.__annotations__ = {p.name: p.annotation for p in flat}
     return expanded
