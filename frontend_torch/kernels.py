@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from frontend_torch.model import Model
+from frontend_torch.products import FEWEST_ROWS, onednn_linear, uses_onednn
 
 TANH_GELUS = ("NewGELUActivation", "GELUTanh")
 VOCABULARY_AT_ONCE = 2048
@@ -18,13 +20,23 @@ VOCABULARY_AT_ONCE = 2048
 def faster_forwards(model: Model) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
     """Modules whose `forward` someone else has replaced, as accelerate does, are left alone."""
     head = model.hf.get_output_embeddings()
+    onednn = model.device.type == "cpu" and uses_onednn()
     for module in model.hf.modules():
         if "forward" in vars(module):
             continue
         if type(module).__name__ in TANH_GELUS:
             yield module, tanh_gelu
+        elif onednn and (type(module) is nn.Linear or type(module).__name__ == "Conv1D"):
+            yield module, partial(_by_onednn, module)
         elif module is head and type(head) is nn.Linear and head.bias is None:
             yield module, partial(unembed, head.weight)
+
+
+def _by_onednn(module: Any, x: Float[Tensor, "*tokens inputs"]) -> Float[Tensor, "*tokens out"]:
+    if not (_plain_cpu(x) and _plain_cpu(module.weight)) or x[..., 0].numel() < FEWEST_ROWS:
+        return type(module).forward(module, x)
+    weight = module.weight if isinstance(module, nn.Linear) else module.weight.T  # GPT-2's Conv1D
+    return onednn_linear(x, weight, module.bias)
 
 
 def tanh_gelu(x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:

@@ -41,7 +41,9 @@ def pairs():
 
 
 def analyze(model, scratch):
-    return sl.analyze(model, pairs(), SETTINGS, n_texts=12, n_controls=4, prompts=["Hello"])
+    return sl.analyze(
+        model, pairs(), SETTINGS, n_texts=12, n_controls=4, effect="kl", prompts=["Hello"]
+    )
 
 
 def influence(model, scratch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -19,7 +20,7 @@ from sheaflens.measures.nulls import study_keys
 from sheaflens.objects.decomposition import Decomposition
 from sheaflens.objects.subspace import Subspace
 from sheaflens.protocols import get_protocol
-from sheaflens.results.answer import FEWEST_DRAWS, anywhere
+from sheaflens.results.answer import FEWEST_DRAWS, Answer, anywhere
 from sheaflens.results.details.influence import TARGETS, Ablated
 from sheaflens.results.figure import Figure
 from sheaflens.results.part import Part
@@ -67,10 +68,10 @@ class Influence:
 
     def part(self) -> Part:
         figures: dict[str, Figure] = {}
-        notes, sites = [], {}
+        notes, sites = [], dict[str, Ablated]()
         _, key = study_keys(self.design.seed)
         profile = len({case.name for case in self.cases}) < len(self.cases)
-        answers, by_name = {}, {}
+        answers, by_name = {}, dict[str, dict[str, Answer]]()
         for case, (answer, ranks) in zip(self.cases, answers_for(self.cases), strict=True):
             prefix = f"influence.layer{case.site.block}" if profile else "influence"
             name, own = f"{prefix}.{case.name}", case.effects.own
@@ -81,7 +82,7 @@ class Influence:
                 figures |= _compared(f"{name}.{family}", own, case.effects.families[family], key)
                 if case.effects.families[family].effects is None:
                     notes.append(
-                        f"{name}.{family} has no ratio: no control held the target's energy within 1%."
+                        f"{name}.{family} has no ratio: no control held its energy within 1%."
                     )
             figures |= {f"{name}.{family}.p": Figure.of(p) for family, p in ranks.items()}
             sites.setdefault(prefix, Ablated(prefix, case.site.block, {})).controls[case.name] = (
@@ -90,7 +91,7 @@ class Influence:
             answers[name] = replace(answer, minor=profile)
             by_name.setdefault(case.name, {})[str(case.site.block)] = answer
         for name, found in by_name.items() if profile else ():
-            question = f"Does {TARGETS.get(name, name)} matter more than its controls at any layer?"
+            question = f"Does {TARGETS.get(name, name)} beat its controls at any layer?"
             answers[f"influence.{name}"] = anywhere(question, found)
         if self.repeated_texts:
             notes.append(f"{self.repeated_texts} repeated texts were counted once.")
@@ -177,11 +178,12 @@ def _compared(
         # So the rank statistics see one control for each text, taken in turn.
         texts = np.arange(len(own))
         in_turn = others[texts, texts % others.shape[1]]
+        x, y, paired = map(jnp.asarray, (own, others, in_turn))
         figures = {
-            name: Figure.of(core_jax.bootstrap_crossed(own, others, key=key), 1),
-            f"{name}.cohens_d": Figure.of(core_jax.cohens_d(own, others), 0),
-            f"{name}.cles": Figure.of(core_jax.auc(own, in_turn), 0.5),
-            f"{name}.mann_whitney_p": Figure.of(core_jax.mann_whitney(own, in_turn)),
+            name: Figure.of(core_jax.bootstrap_crossed(x, y, key=key), 1),
+            f"{name}.cohens_d": Figure.of(core_jax.cohens_d(x, y), 0),
+            f"{name}.cles": Figure.of(core_jax.auc(x, paired), 0.5),
+            f"{name}.mann_whitney_p": Figure.of(core_jax.mann_whitney(x, paired)),
         }
     return figures | {
         f"{name}.energy_ratio": Figure.of(family.energy_ratio.mean()),

@@ -58,7 +58,7 @@ def answers_for(cases: Sequence[Case]) -> Iterator[tuple[Answer, dict[str, float
         sized = [test for test in deciding if test.null != NULLS[REFITS]]
         ratios = " and ".join(f"{test.statistic:.3g}" for test in sized)
         answer = judge(
-            f"Does {TARGETS.get(case.name, case.name)} matter to the output more than its controls?",
+            f"Does {TARGETS.get(case.name, case.name)} move the output more than its controls do?",
             deciding,
             size=f"Removing it at {case.site.words} has {ratios} times the effect of "
             f"{' and of '.join(test.null for test in sized)}." * bool(sized),

@@ -31,7 +31,7 @@ def evidence(result: Result) -> Iterator[Section]:
         yield Section(
             "The figures among their nulls",
             "Each grey dot is one draw from a null: what the same figure comes to when there is "
-            "nothing to find. The diamond is the measured figure, and is blue if it beats the null.",
+            "nothing to find. The diamond is the measured figure, in blue if it beats the null.",
             "Further right is more evidence, and each row has its own scale. p is the share of the "
             "dots and the diamond that lie at or beyond the diamond. It is raised to allow for the "
             "number of layers or cells, where several were tried.",

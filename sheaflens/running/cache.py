@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 
 import xxhash
 
+from frontend_torch.home import cache_home
 from sheaflens.errors import InputError
 from sheaflens.outputs import write_atomically
-from sheaflens.running.cache_folder import cache_home, entries, keep_newest
+from sheaflens.running.cache_folder import entries, keep_newest
 from sheaflens.running.compiled import keep_compiled_code as keep_compiled_code
 
 if TYPE_CHECKING:

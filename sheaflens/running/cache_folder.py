@@ -6,11 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def cache_home() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("SHEAFLENS_CACHE") or home / "sheaflens")
-
-
 def entries(folder: str | os.PathLike[str], pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
     for path in Path(folder).glob(pattern):
         with suppress(FileNotFoundError):  # another process may be trimming too

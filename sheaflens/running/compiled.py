@@ -5,7 +5,8 @@ import platform
 import warnings
 from contextlib import suppress
 
-from sheaflens.running.cache_folder import cache_home, keep_newest
+from frontend_torch.home import cache_home
+from sheaflens.running.cache_folder import keep_newest
 
 COMPILED_BYTES = 300e6
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
+import numpy as np
+
 import frontend_torch as ft
 from core_jax.subspaces.controls import FAMILIES
 from frontend_torch.effects import OwnEffect
@@ -145,8 +147,8 @@ def influence_study(
     design = Design(settings.protocol, effect, n_controls=n_controls, seed=settings.seed)
     findings = Findings("influence", model, **asdict(settings))
     split = split_pairs(findings, pairs, settings)
-    if texts is None or (hasattr(texts, "__index__") and not hasattr(texts, "__len__")):
-        texts = split.test_texts(texts, 20 if profile else 50)
+    if texts is None or isinstance(texts, int | np.integer):
+        texts = split.test_texts(None if texts is None else int(texts), 20 if profile else 50)
     else:
         findings.used("texts", list(texts))
     check_texts(len(texts))

@@ -1,8 +1,12 @@
+from unittest import mock
+
 import pytest
 import torch
 from helpers import FAMILIES, tiny_model
 
 import frontend_torch as ft
+from frontend_torch import kernels, products
+from frontend_torch.effects import effect_metric
 from frontend_torch.hooks import at_layer, inference
 from frontend_torch.kernels import tanh_gelu, unembed
 from frontend_torch.trimming import trimmed
@@ -114,3 +118,28 @@ def test_faster_forms_equal_the_plain_ones():
         torch.testing.assert_close(unembed(weight, x), x @ weight.T)
         expected = torch.nn.functional.gelu(wide.double(), approximate="tanh").float()
         torch.testing.assert_close(tanh_gelu(wide), expected, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+def test_onednns_product_gives_the_same_effects(tiny, family, monkeypatch):
+    monkeypatch.setenv("SHEAFLENS_PRODUCT", "onednn")
+    with mock.patch.object(kernels, "onednn_linear", wraps=kernels.onednn_linear) as product:
+        assert_equals_full_passes(tiny(family), 2, "kl")
+    assert product.called and products.onednn_gain() > 0
+
+
+def test_the_first_choice_of_product_stands(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    for gain in (2.0, 1.0):
+        monkeypatch.setattr(products, "onednn_gain", lambda gain=gain: gain)
+        assert products._chosen.__wrapped__() == "onednn"
+
+
+def test_positions_within_a_text_do_not_move_when_its_end_does(tiny):
+    rows = [tuple(range(40)), tuple(range(39)), (0, 5, 6), (0, 5)]
+    stream = ft.capture_streams(tiny(), rows, [2])[2]
+    long, shorter, short, shortest = effect_metric("within_kl", stream).columns
+    assert len(long) == 4 and len({*long, *shorter}) <= 5 and min(long) > 0 and max(long) < 39
+    assert short == shortest == [1]

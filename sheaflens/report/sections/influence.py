@@ -47,7 +47,8 @@ def _method(result: Result) -> str:
     return text + (
         f"Each family has {settings['controls']} controls. An interval, which resamples both texts "
         "and controls, says how well a ratio is known; single controls differ widely, so the test "
-        "is the target's rank among them, p. Variance-matched controls ask whether the target matters more than any subspace "
+        "is the target's rank among them, p. Variance-matched controls ask whether the target "
+        "matters more than any subspace "
         "that holds as much variance. Norm-matched ones move each token exactly as far, in a "
         "random direction. Random subspaces are not matched in size, and are shown because papers "
         "use them. Energy is what a control removes, relative to the target, and overlap is how "

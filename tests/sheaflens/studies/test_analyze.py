@@ -75,8 +75,9 @@ def test_the_stability_grid_covers_pairs_and_sizes(tiny):
 def test_a_profile_captures_once_and_equals_single_layers(tiny, result):
     model, calls = tiny(), []
     options = {"texts": 12, "n_controls": 4}
-    sl.influence_study(model, PAIRS, SETTINGS, layers="all", **options)
     with model.blocks[0].attn.register_forward_hook(lambda m, a, out: calls.append(len(out[0]))):
+        sl.influence_study(model, PAIRS, SETTINGS, layers="all", **options)
+        calls.clear()  # the first use tries the fast routes
         profile = sl.influence_study(model, PAIRS, SETTINGS, layers=[1, 2, 4], **options)
     assert sum(calls) == 2 * 48 + 12
     for family in FAMILIES:

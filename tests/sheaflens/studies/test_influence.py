@@ -93,7 +93,7 @@ def test_only_the_planted_subspace_gets_a_yes(planted):
     assert result.answers["influence.real"].outcome == "yes"
     assert result["influence.real.variance_matched.p"].value == pytest.approx(1 / 21)
     assert result.answers["influence.noise"].outcome == "no"
-    assert str(result).index("Does real matter") < str(result).index("Influence on the output")
+    assert str(result).index("Does real move") < str(result).index("Influence on the output")
     few = sl.influence(model, subspaces, TEXTS, 5)
     assert few.answers["influence.real"].outcome == "inconclusive"
 
@@ -161,7 +161,7 @@ def assert_matches_hooks(model, site, hook):
         seen = []
 
         def edit(h, seen=seen):
-            seen.append(h[0, 1:])
+            seen.append(h[0, 1:].clone())
             return torch.cat([h[:, :1], (h - ((h - center) @ u)[..., None] * u)[:, 1:]], 1)
 
         ids = [
