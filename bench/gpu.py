@@ -1,4 +1,4 @@
-"""Checks for a GPU: shared buffers, shared memory, float32 accuracy and batched eigh."""
+"""Checks for a GPU: shared buffers and memory, float32 accuracy, batched eigh, and decoding."""
 
 import sys
 from functools import partial
@@ -11,8 +11,10 @@ import torch
 import bridge
 import core_jax
 import sheaflens as sl
-from bench import closed_forms, harness, models
+from bench import closed_forms, harness, models, steering
 from core_jax.numerics import kernel, solve_each
+from frontend_torch.decode.routes import decoding_route
+from frontend_torch.fused import fused_forwards
 
 ORDERS = (32, 33, 128)  # cuSOLVER's batched Jacobi solver stops at 32
 MOST_SINE = 2e-3
@@ -53,20 +55,41 @@ def batched_eigh(order, count, device):
     return harness.compare(f"{count} eigh of order {order}", contenders, error, 5)
 
 
+def say_routes(model):
+    """A fast route that fails its trial gives way in silence, so say which were taken."""
+    fused = len(list(fused_forwards(model)))
+    weights = model.quantization or model.hf.dtype
+    print(
+        f"{weights}: {fused} fused modules; decodes {decoding_route(model).words}.", file=sys.stderr
+    )
+
+
+def four_bit_decoding(name, args):
+    model = sl.load_model(name, dtype=args.dtype, quantize="nf4")
+    rows = [row for n in (1, 16) for row in steering.few_rows(model, n, args.tokens, args.seed)]
+    say_routes(model)
+    return rows
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = harness.arguments(__doc__)
     models.add_model(parser)
     parser.add_argument("--count", type=int, default=200, help="matrices in a batch")
+    parser.add_argument("--tokens", type=int, help="to decode in nf4; default: 50 on a GPU, else 0")
     parser.add_argument(
         "--allow-cpu", action="store_true", help="to try these checks without a GPU"
     )
     args = parser.parse_args(argv)
     on_gpu = torch.cuda.is_available() and jax.default_backend() == "gpu"
+    if args.tokens is None:
+        args.tokens = 50 if on_gpu else 0
     if not (on_gpu or args.allow_cpu):
         raise SystemExit(
             "Both torch and JAX must see a GPU: `sheaflens doctor` says why they do not."
         )
-    with models.loaded(args) as model:  # it stays on the card while JAX works
+    with models.source(args) as name:
+        model = sl.load_model(name, dtype=args.dtype)  # it stays on the card while JAX works
+        say_routes(model)
         rows = handover(model.device)
         rows += [row for order in ORDERS for row in batched_eigh(order, args.count, model.device)]
         a, b = closed_forms.paraphrase_like(200, model.width, args.seed)
@@ -82,6 +105,9 @@ def main(argv: list[str] | None = None) -> None:
             )
             sizes = [f"{size / 1e9:.1f} GB" for size in (*held, torch.cuda.mem_get_info()[0])]
             print("torch holds {}, JAX used {}, and {} is free.".format(*sizes), file=sys.stderr)
+        if args.tokens:
+            del model
+            rows += four_bit_decoding(name, args)
     harness.report(rows, "error", args.json)
     if rows[0].error:
         raise SystemExit("DLPack copied a buffer.")
