@@ -53,6 +53,10 @@ class Reach:
         in_prompt: Bool[Tensor, " time"],
     ) -> States:
         """Edit rows that are laid out edit by edit. Padding has negative positions."""
+        if states.ndim != 3:
+            raise ValueError(
+                f"This model has several streams a token at {self.site.words}: steer another model."
+            )
         where = (position.to(states.device) >= int(self.skip_sinks)).expand(states.shape[:2])
         if self.positions != "both":
             where = where & (in_prompt.to(states.device) == (self.positions == "prompt"))
