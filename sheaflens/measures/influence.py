@@ -139,8 +139,10 @@ def measure_influence(
         Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)
     ]
     for i in worth_refitting(cases):
-        if (draw := targets[i].refits) and (bases := draw(FEWEST_DRAWS)) is not None:
-            refits = ablators[sites[i]].against(targets[i].subspace, bases)
+        if draw := targets[i].refits:
+            refits = Family(None, np.ones(0), np.ones(0))
+            if (bases := draw(FEWEST_DRAWS)) is not None:
+                refits = ablators[sites[i]].against(targets[i].subspace, bases)
             families = {**effects[i].families, REFITS: refits}
             cases[i] = replace(cases[i], effects=replace(effects[i], families=families))
     return Influence(design, len(distinct), cases, len(encoded) - len(distinct))

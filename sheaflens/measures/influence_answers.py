@@ -56,13 +56,14 @@ def answers_for(cases: Sequence[Case]) -> Iterator[tuple[Answer, dict[str, float
     for case, tests in zip(cases, _tests(cases), strict=True):
         deciding = [tests[family] for family in case.deciding if family in tests]
         sized = [test for test in deciding if test.null != NULLS[REFITS]]
-        ratios = " and ".join(f"{test.statistic:.3g}" for test in sized)
+        least = min((test.statistic for test in sized), default=None)
+        rivals = "its strongest family of controls" if len(sized) > 1 else "its controls"
+        size = f"Removing it at {case.site.words} has {least:.3g} times the effect of {rivals}." if sized else ""
         answer = judge(
             f"Does {TARGETS.get(case.name, case.name)} move the output more than its controls do?",
             deciding,
-            size=f"Removing it at {case.site.words} has {ratios} times the effect of "
-            f"{' and of '.join(test.null for test in sized)}." * bool(sized),
-            large=all(test.statistic >= LARGE_RATIO for test in sized),
+            size=size,
+            large=least is None or least >= LARGE_RATIO,
             doubt=_doubt(case, all(test.passed for test in deciding)),
         )
         yield answer, {family: test.p for family, test in tests.items()}
@@ -106,6 +107,11 @@ def _doubt(case: Case, passed: bool) -> str | None:
         return (
             f"Rounding alone has an effect of {case.effects.floor:.2g}, too near the {least:.2g} "
             f"that was measured{advice}."
+        )
+    if passed and REFITS in case.deciding and families[-1] is None:
+        return (
+            "It beats its controls, but so can a fit on scrambled pairs, and this decomposition no "
+            "longer holds its pairs: make it again with decompose."
         )
     if passed and any(effects is None for effects in families):
         return "No other subspace holds as much variance, so its effect may be its size alone."

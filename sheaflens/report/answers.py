@@ -75,9 +75,7 @@ def _draw(canvas: Any, answers: Sequence[Answer]) -> None:
             spread = np.random.default_rng(0).uniform(-0.6, 0.6, len(test.draws))
             axes.plot(test.draws, spread, ".", color=GREY, alpha=0.6, markersize=6)
             axes.plot([test.statistic], [0], "D", color=BLUE if test.passed else RED, markersize=7)
-            label = textwrap.fill(
-                f"{test.null}, p = {test.p:.2g}", 44, max_lines=2, placeholder="…"
-            )
+            label = f"{textwrap.shorten(test.null, 48, placeholder='…')}\np = {test.p:.2g}"
             axes.set(ylim=(-1, 1))
             axes.set_yticks([0], [label], size=9)
             axes.spines["left"].set_visible(False)
