@@ -29,6 +29,10 @@ def pooled(read, model, texts, batch_size, by_length):
 def measure(model, args):
     texts = list(dict.fromkeys(text for pair in sl.read_pairs(args.pairs) for text in pair))
     texts, layer = texts[: args.texts], model.layer(None)
+    if args.shared_start:  # as few-shot examples or a system prompt would be
+        examples = ft.tokenize(model, [" ".join(sl.read_styles().target)[: 6 * args.shared_start]])
+        start = model.tokenizer.decode(examples[0][1 : args.shared_start + 1])
+        texts = [f"{start} {text}" for text in texts]
 
     def hidden(hf, ids):
         return hf(ids, output_hidden_states=True, use_cache=False).hidden_states[layer]
@@ -41,23 +45,27 @@ def measure(model, args):
     ours = partial(sl.activations, model, layer=layer, protocol="paper")
     contenders = {
         harness.OURS: harness.Contender(partial(ours, texts), 1, partial(ours, texts[:16])),
-        "Hugging Face, batch 16": peer(partial(hidden, model.hf), 16, False, "whole", 3),
+        "Hugging Face, batch 16": peer(partial(hidden, model.hf), 16, False, "whole"),
         "Hugging Face without the head, batch 16": peer(
-            partial(hidden, model.decoder), 16, False, "headless", 3
+            partial(hidden, model.decoder), 16, False, "headless"
         ),
     }
-    size = 512 if model.device.type == "cuda" else 64
+    size = (512 if model.device.type == "cuda" else 64) // (1 + args.shared_start // 32)
     for name, library in libraries.installed(model).items():
         read = partial(library.states, layer=layer)
-        contenders[f"{name}, sorted, stopping early"] = peer(read, size, True, name, 1)
+        contenders[f"{name}, sorted, stopping early"] = peer(
+            read, size, True, "library", 3 if args.shared_start else 1
+        )
     truth = pooled(partial(hidden, model.decoder), model, texts[:CHECKED], 1, False)
 
     def error(vectors):
         return np.linalg.norm(vectors[:CHECKED] - truth) / np.linalg.norm(truth)
 
     tokens = sum(map(len, ft.tokenize(model, texts, add_bos=False)))
+    tokens -= args.shared_start * (len(texts) - 1)
     flops = None if model.quantization else models.flops(model, tokens * layer)
     case = f"{len(texts):,} texts, layer {layer}" + (f", {args.quantize}" if args.quantize else "")
+    case += f", behind a shared start of {args.shared_start} tokens" * bool(args.shared_start)
     return harness.compare(case, contenders, error, 1, flops)
 
 
@@ -67,6 +75,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--quantize", choices=["nf4", "int8"])
     parser.add_argument("--pairs", help="a file of pairs; default: the built-in sample")
     parser.add_argument("--texts", type=int, default=400)
+    parser.add_argument("--shared-start", type=int, default=0, help="tokens before every text")
     args = parser.parse_args(argv)
     with models.loaded(args) as model:
         harness.report(measure(model, args), "error, against one text at a time", args.json)

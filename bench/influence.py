@@ -13,17 +13,23 @@ from frontend_torch.tokens import pad
 FAMILY = "variance_matched"
 
 
-def hooked_passes(model, layer, rows, bases, center, batch_size, tuned):
+def _editable(real, last):
+    counts = real.cumsum(1)
+    return (real & (counts == counts[:, -1:]) if last else counts > 1)[..., None]
+
+
+def hooked_passes(model, layer, rows, bases, center, batch_size, tuned, last=False):
     """The mean KL of ablating each basis: one full pass for each batch and edit.
 
-    `tuned` sorts the texts by length, pads on the left and asks for the last logits only.
+    `tuned` sorts the texts by length, pads on the left and asks for the last logits only. With
+    `last`, only the last token is edited.
     """
     rows = sorted(rows, key=len) if tuned else rows
     totals = torch.zeros(len(bases), device=model.device)
 
     def log_probabilities(batch, basis):
         ids, real = pad(batch, model.device, left=tuned)
-        editable = (real.cumsum(1) > 1)[..., None]
+        editable = _editable(real, last)
 
         def hook(module, args, h):
             return (h.float() - editable * ((h.float() - center) @ basis @ basis.T)).to(h.dtype)
@@ -33,8 +39,8 @@ def hooked_passes(model, layer, rows, bases, center, batch_size, tuned):
             inputs |= {"position_ids": (real.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
         with model.blocks[layer - 1].register_forward_hook(hook):
             logits = model.hf(ids, **inputs).logits
-        last = logits[:, -1] if tuned else logits[torch.arange(len(ids)), real.sum(1) - 1]
-        return last.float().log_softmax(-1)
+        end = logits[:, -1] if tuned else logits[torch.arange(len(ids)), real.sum(1) - 1]
+        return end.float().log_softmax(-1)
 
     with torch.inference_mode():
         for start in range(0, len(rows), batch_size):
@@ -45,7 +51,7 @@ def hooked_passes(model, layer, rows, bases, center, batch_size, tuned):
     return float(totals[0]) / len(rows)
 
 
-def replayed(library, model, layer, rows, bases, center):
+def replayed(library, model, layer, rows, bases, center, last=False):
     """The same, at its best in a library: lower blocks once, and all edits of a text in a batch."""
     bases, rows = torch.stack([0 * bases[0], *bases]), sorted(rows, key=len)
     count, total = max(1, model.token_budget // (len(bases) * len(rows[-1]))), 0.0
@@ -54,7 +60,7 @@ def replayed(library, model, layer, rows, bases, center):
             ids, real = pad(rows[start : start + count], model.device)
             clean = library.states(ids, layer)
             change = (clean.float() - center) @ bases[:, None] @ bases[:, None].mT
-            change[:, :, 0] = 0
+            change *= _editable(real, last)
             states = (clean - change).to(clean.dtype).flatten(0, 1)
             ends = (real.sum(1) - 1).repeat(len(bases))
             logits = library.logits(ids.repeat(len(bases), 1), states, layer, ends)
@@ -66,43 +72,42 @@ def replayed(library, model, layer, rows, bases, center):
 def measure(model, args):
     pairs = sl.read_pairs(args.pairs)
     dec, texts = sl.decompose(model, pairs[:200]), [a for a, _ in pairs[200 : 200 + args.texts]]
-    rows = ft.tokenize(model, texts)
+    rows, h1 = ft.tokenize(model, texts), sl.Subspace(dec.h1, dec.layer, "h1", center=dec.center)
+    options = {"controls": [FAMILY], "effect": "kl", "position": "end" if args.last else "all"}
 
     def ours():
-        result = sl.influence(model, dec, texts, args.controls, targets=["h1"], controls=[FAMILY])
-        return result["influence.h1.effect"].value
+        return sl.influence(model, h1, texts, args.controls, **options)["influence.h1.effect"].value
 
     # A pass costs the same under any basis, so the peers are spared drawing controls.
-    h1, center = (torch.tensor(np.array(x), device=model.device) for x in (dec.h1, dec.center))
-    edits = min(args.peer_edits, args.controls + 1)
+    basis, center = (torch.tensor(np.array(x), device=model.device) for x in (dec.h1, dec.center))
+    edits, edit = min(args.peer_edits, args.controls + 1), {"center": center, "last": args.last}
 
-    def hooked(batch_size, tuned, *labels):
-        run = partial(
-            hooked_passes, model, dec.layer, center=center, batch_size=batch_size, tuned=tuned
-        )
+    def hooked(batch_size, tuned):
+        run = partial(hooked_passes, model, dec.layer, batch_size=batch_size, tuned=tuned, **edit)
         share = (edits + 1) / (args.controls + 2)
-        return harness.Contender(
-            partial(run, rows, [h1] * edits), share, partial(run, rows[:16], [h1]), *labels
-        )
+        warm_up = partial(run, rows[:16], [basis])
+        return harness.Contender(partial(run, rows, [basis] * edits), share, warm_up, "hooks")
 
-    truth = hooked_passes(model, dec.layer, rows, [h1], center, 1, False)
+    truth = hooked_passes(model, dec.layer, rows, [basis], center, 1, False, args.last)
     contenders = {
         harness.OURS: ours,
-        "hooked full passes, batch 16": hooked(16, False, "hooks", 8),
+        "hooked full passes, batch 16": hooked(16, False),
         "hooked passes, sorted, last logits only": hooked(
             64 if model.device.type == "cuda" else 16, True
         ),
     }
     for name, library in libraries.installed(model).items():
-        run = partial(replayed, library, model, dec.layer, center=center)
+        run = partial(replayed, library, model, dec.layer, **edit)
         contenders[f"{name}, upper blocks only"] = harness.Contender(
-            partial(run, rows, [h1] * (args.controls + 1)), 1, partial(run, rows[:2], [h1])
+            partial(run, rows, [basis] * (args.controls + 1)), 1, partial(run, rows[:2], [basis])
         )
     tokens, upper, passes = sum(map(len, rows)), model.n_layers - dec.layer, args.controls + 2
     # Of the last block, only keys and values are needed everywhere: about a sixth of it.
     blocks = tokens * dec.layer + passes * (tokens * (upper - 5 / 6) + len(rows) * 5 / 6)
+    if args.last:
+        blocks = tokens * model.n_layers + passes * len(rows) * upper
     flops = models.flops(model, blocks, passes * len(rows))
-    case = f"{len(texts)} texts × {args.controls} controls"
+    case = f"{len(texts)} texts × {args.controls} controls" + ", at the last token" * args.last
     return harness.compare(case, contenders, lambda kl: abs(kl / truth - 1), 1, flops)
 
 
@@ -113,6 +118,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--texts", type=int, default=50)
     parser.add_argument("--controls", type=int, default=20)
     parser.add_argument("--peer-edits", type=int, default=5, help="hooked edits to run, and scale")
+    parser.add_argument("--last", action="store_true", help="edit the last token only")
     args = parser.parse_args(argv)
     with models.loaded(args) as model:
         harness.report(measure(model, args), "KL error, against one text at a time", args.json)

@@ -4,10 +4,13 @@ from .capture import Stream as Stream
 from .capture import capture_pooled as capture_pooled
 from .capture import capture_streams as capture_streams
 from .decode.generation import Continuation as Continuation
-from .decode.generation import Decoding as Decoding
 from .decode.generation import generate as generate
-from .decode.steering import Positions as Positions
-from .decode.steering import Reach as Reach
+from .decode.loop import Decoding as Decoding
+from .decode.reach import Positions as Positions
+from .decode.reach import Reach as Reach
+from .decode.reach import Steering as Steering
+from .decode.routes import decoding_route as decoding_route
+from .decode.scoring import Scoring as Scoring
 from .decode.steering import steer as steer
 from .edits import Edits as Edits
 from .edits import Intervention as Intervention

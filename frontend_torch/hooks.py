@@ -8,12 +8,14 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from frontend_torch.fused import fused_forwards
 from frontend_torch.kernels import faster_forwards
 from frontend_torch.model import Model
 from frontend_torch.quantised import unpacked
@@ -155,7 +157,7 @@ def inference(model: Model) -> Iterator[None]:
             for module in model.hf.modules():
                 if module.training:
                     stack.enter_context(replaced(module, "training", False))
-            for module, forward in faster_forwards(model):
+            for module, forward in chain(faster_forwards(model), fused_forwards(model)):
                 faster = _scoped(forward, module.forward, threading.get_ident)
                 stack.enter_context(replaced(module, "forward", faster))
         yield

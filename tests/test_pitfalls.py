@@ -62,7 +62,7 @@ def test_steering_edits_every_row_of_a_tensor_or_a_tuple(tiny, family, kind):
         model.blocks[2].register_forward_pre_hook(lambda _, args: inputs.append(args[0])),
     ):
         model.hf(torch.tensor(ROWS))
-        with ft.steer(model, SHIFT, ft.Reach(2, skip_sinks=False)):
+        with ft.steer(model, {ft.Reach(ft.Site.residual(2), skip_sinks=False): SHIFT}):
             model.hf(torch.tensor(ROWS))
     assert isinstance(outputs[0], kind)
     torch.testing.assert_close(inputs[1], inputs[0] + 1)
@@ -71,7 +71,9 @@ def test_steering_edits_every_row_of_a_tensor_or_a_tuple(tiny, family, kind):
 USES = {
     "capture": lambda model, stream: ft.capture_pooled(model, ROWS, [1, 4]),
     "replay": lambda model, stream: ft.edit_effects(model, stream, SHIFT),
-    "generate": lambda model, stream: ft.generate(model, ROWS, SHIFT, ft.Reach(2), ft.Decoding(2)),
+    "generate": lambda model, stream: ft.generate(
+        model, ROWS, {ft.Reach(ft.Site.residual(2)): SHIFT}, ft.Decoding(2)
+    ),
     "sites": lambda model, stream: record_sites(model, ROWS, [Slot(1, (2, 3))], [], probes=1),
     "paths": lambda model, stream: token_paths(model, [3], [5, 6]),
 }
@@ -111,7 +113,9 @@ def test_an_interrupt_in_any_pass_leaves_the_model_as_it_was(tokenizer, use):
 def test_a_vector_follows_the_activations_device_and_dtype(device, dtype):
     states = torch.ones(2, 3, 32, dtype=dtype, device=device)
     edits = ft.Edits.shifts(torch.ones(1, 1, 32, dtype=torch.float64))
-    edited = ft.Reach(1).edit(edits, states, torch.arange(3)[None], torch.ones(3, dtype=bool))
+    edited = ft.Reach(ft.Site.residual(1)).edit(
+        edits, states, torch.arange(3)[None], torch.ones(3, dtype=bool)
+    )
     assert (edited.device, edited.dtype) == (states.device, dtype)
     assert edited.is_meta or edited[:, :, 0].tolist() == [[1, 2, 2]] * 2
 

@@ -58,7 +58,11 @@ def answers_for(cases: Sequence[Case]) -> Iterator[tuple[Answer, dict[str, float
         sized = [test for test in deciding if test.null != NULLS[REFITS]]
         least = min((test.statistic for test in sized), default=None)
         rivals = "its strongest family of controls" if len(sized) > 1 else "its controls"
-        size = f"Removing it at {case.site.words} has {least:.3g} times the effect of {rivals}." if sized else ""
+        size = (
+            f"Removing it at {case.site.words} has {least:.3g} times the effect of {rivals}."
+            if sized
+            else ""
+        )
         answer = judge(
             f"Does {TARGETS.get(case.name, case.name)} move the output more than its controls do?",
             deciding,
