@@ -28,13 +28,15 @@ MAX_CELLS = 50_000_000  # Short rows are padded, so a small file can hold many.
 SAMPLES = Path(__file__).parent / "samples"
 
 _FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
-_COMPRESSED: dict[bytes, Callable[[io.BytesIO], Any]] = {
+_COMPRESSED: dict[bytes | tuple[bytes, ...], Callable[[io.BytesIO], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
+    tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
-_DAMAGED = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+# What unpacking a broken file raises.
+DAMAGED: tuple[type[Exception], ...] = (OSError, EOFError, RuntimeError, ValueError)
+DAMAGED += (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,9 @@ def fetch(
     file.check_size(size=len(data))
     try:
         file = _unpack(file, path)
-    except _DAMAGED as error:
+    except InputError:
+        raise
+    except DAMAGED as error:
         raise file.error(f"it cannot be unpacked ({error}); download or save it again.") from None
     file.check_size(size=len(file.data))
     return file

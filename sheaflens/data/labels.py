@@ -17,7 +17,7 @@ _NO |= {"faux", "falso", "✗", "✘", "❌"}
 _MISSING = {"", "-", "?", "na", "n/a", "nan", "null"}
 _NAMES = {"label", "labels", "goldlabel", "quality", *_CLASSES, *(f"is{n}" for n in _CLASSES)}
 _BOOKKEEPING = re.compile(
-    r"(?i:(.*[\W_]|q|pair|row)?(id|idx|index)[\W_]*[\dab]?|split|unnamed:.*|nr?o?\.?|#)|.*[a-z]I[Dd]"
+    r"(?i:(.*[\W_]|q|pair|row)?(id|idx|index)[\W_]*[\dab]?|split|unnamed:.*|__index.*|nr?o?\.?|#)|.*[a-z]I[Dd]"
 )
 _LABEL_HINT = re.compile("label|score|class|similar|rating|gold|judg|verdict")
 _MOST_CLASSES = 20
@@ -121,29 +121,29 @@ def _value(text: str) -> str | float:
 def _could_be_label(name: str, cells: Sequence[str]) -> bool:
     """Any column could, but for identifiers, free text and one harmless value throughout."""
     texts, distinct = [cell for cell in cells if cell], set(cells)
-    if not texts:
-        return False
-    if len(distinct) == 1:
-        return _meanings(distinct)[texts[0]] is False
-    if _LABEL_HINT.search(key(name)):
+    few = len(distinct) <= _MOST_CLASSES
+    meanings = set(_meanings(distinct).values()) if few else {None}
+    if not texts or len(distinct) == 1:
+        return meanings == {False}
+    if _LABEL_HINT.search(key(name)) or (meanings == {True, False} and len(cells) > 2):
         return True
-    if _BOOKKEEPING.fullmatch(name) or _is_index(cells):
+    # pandas and R write their index first and without a name, which makes it column "1".
+    if _BOOKKEEPING.fullmatch(name) or _is_index(cells, first=name == "1"):
         return False
     if sum(is_number(text.rstrip("%")) for text in texts) > len(texts) / 2:
         return True
-    if len(distinct) > _MOST_CLASSES:
-        return False
-    return len(set(texts)) < len(texts) or None not in _meanings(distinct).values()
+    # Free text differs in every row that has it. One value beside empty cells may be a mark.
+    return few and (len(set(texts)) < max(len(texts), 2) or meanings != {None})
 
 
-def _is_index(cells: Sequence[str]) -> bool:
-    """Whole numbers that count up, or that differ in more rows than scores would."""
+def _is_index(cells: Sequence[str], *, first: bool) -> bool:
+    """Whole numbers that all differ, and come first, count up or are too many to be scores."""
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
         return False
     numbers = list(map(int, cells))
     if len(set(numbers)) < len(numbers):
         return False
-    return len(numbers) >= 25 or (max(numbers) > 1 and numbers == sorted(numbers))
+    return first or len(numbers) >= 25 or (max(numbers) > 1 and numbers == sorted(numbers))
 
 
 def _names_its_classes(cells: Sequence[str]) -> bool:
@@ -175,7 +175,8 @@ def _rule_for(cells: Sequence[str]) -> str:
     if None not in meanings.values():
         return ""
     numbers = [value for value in map(_value, distinct) if isinstance(value, float)]
-    if len(numbers) > len(distinct) / 2:
+    # 0, 1 and 2 are mostly classes in no order: in NLI corpora, 0 is entailment.
+    if len(numbers) > len(distinct) / 2 and not {*numbers} <= {-1, 0, 1, 2}:
         cut = 0.25 * min(numbers) + 0.75 * max(numbers)
         return f" --threshold {cut:.2g} (the least score of a paraphrase; or --positive VALUE)"
     return f" --positive VALUE (out of {', '.join(map(quote, distinct[:6]))})"

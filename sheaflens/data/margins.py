@@ -13,6 +13,7 @@ _FOOTER = re.compile(
     r"(((grand|sub) ?)?totals?( \w+)?|sum|summe|count|average|合計|合计|итого):?"
     r"|(sources?:|notes?:|# ).*"
 )
+_ABOUT_TEXT = re.compile(r"\b(sentence|text|paraphrase|original)\b", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(.*\)|<.*>|\[[^'\"]*\]|-*")
 
 
@@ -20,14 +21,9 @@ def without_captions(table: Table, names: Sequence[str]) -> Table:
     """Leave out a row below the header that describes the columns `names`, and totals and notes."""
     if table.scripted:
         return table
-    columns = [list(map(spelled, table.values(name))) for name in names]
-    captions = [
-        all(_BRACKETED.fullmatch(cell) for cell in cells)
-        or any(
-            _names_column(cell, table.name(name)) for name, cell in zip(names, cells, strict=True)
-        )
-        for cells in zip(*columns, strict=True)
-    ]
+    headings = [key(table.name(name)) for name in names]
+    rows = zip(*(map(spelled, table.values(name)) for name in names), strict=True)
+    captions = [_is_caption(cells, headings) for cells in rows]
     table = _without_ends(table, captions, below=False)
     firsts = (next(filter(None, map(spelled, cells)), "") for _, cells in table.rows)
     return _without_ends(table, [bool(_FOOTER.fullmatch(c.lower())) for c in firsts], above=False)
@@ -47,11 +43,14 @@ def without_strays(table: Table, names: Sequence[str]) -> Table:
     return _without_ends(table, strays)
 
 
-def _names_column(cell: str, name: str) -> bool:
-    """Whether a cell such as "Prompt text" only says what the column `prompt` holds."""
-    if len(cell) > 40 or word_count(cell) > 3 or is_punctuated(cell):
+def _is_caption(cells: Sequence[str], headings: Sequence[str]) -> bool:
+    """Whether a row only says what its columns hold, as "Prompt text" does below `prompt`."""
+    if any(len(cell) > 80 or is_punctuated(cell) for cell in cells):
         return False
-    return len(name) > 3 and key(name) in map(key, (cell, *cell.split()))
+    return all(_BRACKETED.fullmatch(cell) or _ABOUT_TEXT.search(cell) for cell in cells) or any(
+        len(heading) > 3 and word_count(cell) <= 3 and heading in map(key, (cell, *cell.split()))
+        for cell, heading in zip(cells, headings, strict=True)
+    )
 
 
 def _without_ends(

@@ -15,15 +15,15 @@ from sheaflens.errors import InputError
 
 _SEPARATORS = "\t,;|"
 _SPACE_AFTER_QUOTES = re.compile(r'\s*"[^"]*" +\n?')
-_RULE = re.compile(r"[\s|:]*---[\s|:-]*")  # below the header of a Markdown table
+_RULE = re.compile(r"[\s|:]*-[\s|:-]*")  # below the header of a Markdown table
 
 
 def read_delimited(file: File, text: str, schema: Schema) -> Table:
     lines = io.StringIO(text).readlines()  # str.splitlines would also split inside texts.
     top = list(islice(((n, line) for n, line in enumerate(lines, 1) if line.strip()), SAMPLED))
     separator = _separator([line for _, line in top], schema)
-    if separator == "|":
-        lines = ["\n" if _RULE.fullmatch(line) else line for line in lines]
+    if separator == "|" and any(_RULE.fullmatch(line) for _, line in top):
+        lines = ["\n" if _RULE.fullmatch(line) else line.removeprefix("|") for line in lines]
     sample = not_empty([(n, _split(lines[n - 1], separator)) for n, _ in top])
     if not sample:
         return Table(file, [], [], "line")

@@ -49,7 +49,9 @@ def from_grid(
     if separator is None:
         columns = max(named, *widths, 0)
     else:
-        columns = named or _usual_width(widths, separator)
+        # A header that ends in a separator has a last column without a name.
+        columns = max(named, min(len(header), max(widths, default=0)))
+        columns = columns or _usual_width(widths, separator)
     file.check_size(rows=len(body), columns=columns)
     names += [""] * (columns - named)
 

@@ -69,7 +69,8 @@ def _from_lists(file: File, items: list[Row], unit: str, schema: Schema) -> Tabl
 def _tables(value: dict[str, Any], schema: Schema, depth: int = 1) -> Iterator[tuple[str, Any]]:
     """What could be the table in an object, each under the keys that lead to it."""
     if schema.is_header(value):
-        yield "", value
+        lists = {name: each for name, each in value.items() if isinstance(each, list)}
+        yield "", lists if schema.is_header(lists) else value  # Columns may stand beside a version.
         return
     names, rows = value.get("columns"), value.get("data")
     if isinstance(rows, list) and all(isinstance(each, list) for each in (names, *rows)):
@@ -151,7 +152,9 @@ def _lines(decoder: json.JSONDecoder, text: str) -> list[tuple[int, Any]] | None
         if not line.strip():
             continue
         try:
-            value = decoder.decode(line)
+            # A comma after a line is a slip, unless the first line opened a list around them all.
+            opened = values and isinstance(values[0][1], str)
+            value = decoder.decode(line if opened else line.rstrip().removesuffix(","))
         except json.JSONDecodeError:
             value = line
         broken += not isinstance(value, dict | list)

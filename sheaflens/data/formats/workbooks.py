@@ -4,13 +4,13 @@ import datetime
 import io
 import re
 import zipfile
-import zlib
 from typing import Any
 
 from sheaflens.data.columns import HEADER_WITHIN, Schema
-from sheaflens.data.files import File
+from sheaflens.data.files import DAMAGED, File
 from sheaflens.data.formats.grid import find_start, from_grid, not_empty
 from sheaflens.data.table import Row, Table
+from sheaflens.errors import InputError
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
@@ -33,7 +33,9 @@ def read_workbook(file: File, schema: Schema) -> Table:
             if sheet.visible == SheetVisibleEnum.Visible or file.part
             if (rows := _rows(file, book.get_sheet_by_name(sheet.name)))
         }
-    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError):
+    except InputError:
+        raise
+    except (CalamineError, *DAMAGED):
         raise file.error(
             "this is not a whole workbook, or it has a password; save it again as .xlsx or CSV."
         ) from None

@@ -63,6 +63,8 @@ def test_bad_labels(write, refusal, values, cause):
         ("q", ["91", "12", "55", "70", "8", "33"]),
         ("kind", ["good", "bad", "so-so"] * 2),
         ("ok", ["", "x", ""]),
+        ("note", ["", "", "wrong"]),
+        ("split", ["pos", "neg", "pos"]),
     ],
 )
 def test_a_likely_label_is_never_ignored(write, refusal, name, values):
@@ -168,6 +170,7 @@ def test_labels_that_speak_for_themselves(write_rows, pairs, header, yes, no):
         ((*HEADER, "gold"), ["same", "near"], ["far"], "--positive", {"positive": "Same,near"}),
         (("text", "other", "paraphrase"), [1], [0], "holds labels", {"columns": "text,other"}),
         (("left", "right", "label"), [1], [0], "--columns 'left,right'", {"columns": [1, 2]}),
+        ((*HEADER, ""), ["x"], [""], "sentence2,3'", {"columns": [*HEADER, 3]}),
         ((), [1], [0], "--columns '1,2,3'", {"columns": "1,2,3"}),
     ],
 )
@@ -205,6 +208,7 @@ def test_scored_corpora(write, write_rows, pairs):
     [
         ([("Original sentence", "Its paraphrase")], [], "second header", 2),
         ([("Satz", "Umschreibung des Satzes")], [], "second header", 2),
+        ([("The first sentence of the pair", "The text that restates it")], [], "second header", 2),
         ([], [("Total", 12)], "footer", 14),
         ([], [("Number of pairs in this file", 12)], "footer", 14),
         ([], [("Exported on 2024-01-02",)], "footer", 14),
