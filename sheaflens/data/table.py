@@ -20,6 +20,7 @@ Row: TypeAlias = tuple[int, Sequence[Any]]  # its line or record number in the f
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON and Parquet can hold these
 _FAILED_FORMULA = re.compile(r"#(N/A|(NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!))")
+_DIGITS = re.compile("[0-9]+")  # These stay as written: 007 and long ids would change.
 _LIST_OF_ONE = re.compile(r"""\[(?:'([^']+)'|"([^"]+)")\]""")  # as pandas writes one in a cell
 
 
@@ -86,7 +87,7 @@ class Table:
             numbers = self.numbers(name)
             if numbers.count(None) == texts.count(""):
                 return [
-                    text if number is None or text.isdigit() else f"{number:.15g}"
+                    text if number is None or _DIGITS.fullmatch(text) else f"{number:.15g}"
                     for text, number in zip(texts, numbers, strict=True)
                 ]
         return self.names_in(name)

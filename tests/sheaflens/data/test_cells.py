@@ -39,7 +39,7 @@ def test_an_unclear_separator_is_refused(column, cells):
 
 
 def test_equal_numbers_are_one_category(column):
-    assert column("0", "1", "0.0", "1.00").categories("x") == ["0", "1", "0", "1"]
+    assert column("0", "１", "0.0", "1.00").categories("x") == ["0", "1", "0", "1"]
 
 
 def test_lists_given_in_python_lose_their_repeats():
