@@ -63,7 +63,7 @@ class Model:
         return f"Model({self.name!r}, layers={self.n_layers}, width={self.width})"
 
     def known(self, key: Hashable, find: Callable[[], T]) -> T:
-        """What a trial found. It is found again once modules, hooks or forwards have changed."""
+        """What a trial found. It is found again once weights, modules or hooks have changed."""
         with lock_of(self.hf):
             self.notice_changes()
             if key not in self._known:
@@ -75,6 +75,8 @@ class Model:
         if self.busy:
             return
         structure: list[Any] = [self.config._attn_implementation, self.hf.dtype, self.device]
+        # A weight that starts at zero hides from a trial what it does once it is trained.
+        structure += [0 if w.is_inference() else w._version for w in self.hf.parameters()]
         for module in self.hf.modules():
             hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
             forward = vars(module).get("forward", type(module).forward)

@@ -97,7 +97,7 @@ def can_pad(model: Model, width: int) -> bool:
     """
     limits = model.known("padding", lambda: [0, torch.inf])
     if limits[0] < width < limits[1]:
-        safe = model.known(("pad", width), partial(_pads_safely, model, width))
+        safe = model.known(("pad", width), partial(_tried, partial(_pads_safely, model, width)))
         limits[0 if safe else 1] = width
     return width <= limits[0]
 
@@ -105,7 +105,17 @@ def can_pad(model: Model, width: int) -> bool:
 def settle(model: Model) -> None:
     """Run a short text. Rotary tables that grew for a long one then return to their first state."""
     with at_layer(model, model.n_layers, stop):
-        run(model, torch.ones(1, 2, dtype=torch.long, device=model.device))
+        _tried(lambda: run(model, _trial_ids(model)[:1, :2]))
+
+
+def _tried(trial: Callable[[], object]) -> bool:
+    """A route that a model, or a user's hook on it, does not support can fail in any way."""
+    try:
+        return bool(trial())
+    except Exception as error:
+        if out_of_memory(error):
+            raise
+        return False
 
 
 def _pads_safely(model: Model, width: int) -> bool:
@@ -145,15 +155,9 @@ def _agrees(
     def trial() -> bool:
         ids = _trial_ids(model)
         with inference(model):
-            plain = run(model, ids).float()
-            try:
-                return close(model, fast(ids).float(), part(plain))
-            except Exception as error:  # a route that a model does not support fails in any way
-                if out_of_memory(error):
-                    raise
-                return False
+            return close(model, fast(ids).float(), part(run(model, ids).float()))
 
-    return model.known(route, trial)
+    return model.known(route, partial(_tried, trial))
 
 
 def _trial_ids(model: Model) -> Int[Tensor, "rows time"]:

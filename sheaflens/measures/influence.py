@@ -40,6 +40,7 @@ class Design:
     n_controls: int = 20
     position: Position = "all"
     seed: int = 0
+    always_refit: bool = False  # for a caller that corrects over many such measures
 
     def __post_init__(self) -> None:
         if not callable(self.read):
@@ -138,7 +139,7 @@ def measure_influence(
     cases = [
         Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)
     ]
-    for i in worth_refitting(cases):
+    for i in range(len(cases)) if design.always_refit else worth_refitting(cases):
         if draw := targets[i].refits:
             refits = Family(None, np.ones(0), np.ones(0))
             if (bases := draw(FEWEST_DRAWS)) is not None:

@@ -172,3 +172,21 @@ def test_a_site_that_the_model_lacks_is_named(tiny, site, message):
     with pytest.raises(ValueError, match=message):
         ft.site_width(tiny("mixtral"), site)
     assert Site.parse(str(site)) == site
+
+
+def test_a_users_hook_on_one_position_sees_whole_texts(tokenizer):
+    model, site = tiny_model("gpt2", tokenizer), Site.residual(1)
+
+    def push(module, args, states):
+        states[:, 9] += 1  # which fails on the short texts of a trial
+
+    model.blocks[2].register_forward_hook(push)
+    assert_plain(model, [[ft.Intervention(site, random_edits(model, site), last_columns(ROWS))]])
+
+
+def test_trials_are_made_again_after_training(tokenizer):
+    model, site = tiny_model("llama", tokenizer), Site.residual(1)
+    job = [ft.Intervention(site, random_edits(model, site), [range(15)] * 3)]
+    for step in (torch.nn.init.zeros_, torch.nn.init.normal_):
+        step(model.blocks[3].self_attn.o_proj.weight)
+        assert_plain(model, [job])
