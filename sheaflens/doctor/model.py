@@ -10,6 +10,7 @@ import torch
 import frontend_torch as ft
 from core_jax import overlap
 from frontend_torch.anatomy import parts
+from frontend_torch.decode.routes import decoding_route
 from frontend_torch.lens.weights import token_paths
 from frontend_torch.lens.writes import Slot, record_sites
 from frontend_torch.loading.load import check_layers, float_memory, load_model
@@ -112,8 +113,8 @@ def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callabl
         ft.Runner(model, tokens).measure([[edit]], ft.Metric(lambda out: out.logits[..., 0], [[1]]))
 
     def steering() -> None:
-        site = ft.Reach(model.layer(None))
-        ft.generate(model, tokens, ft.Edits.nothing(model.width), site, ft.Decoding(2))
+        reach = ft.Reach(ft.Site.residual(model.layer(None)))
+        ft.generate(model, tokens, {reach: ft.Edits.nothing(model.width)}, ft.Decoding(2))
 
     def lens() -> None:
         record_sites(model, tokens, [Slot(0, [1])], [Slot(0, [1])], probes=1)
@@ -137,10 +138,11 @@ def _speed(model: ft.Model) -> Iterator[Check]:
         "start an edited pass at the edited block": can_start_at(model, model.layer(None)),
         "run a shared prefix once": can_share(model),
     }
+    decoding = f"It decodes {decoding_route(model).words}."
     if slow := [route for route, works in routes.items() if not works]:
-        yield Check("warning", "speed", f"It is exact but slower: it cannot {', or '.join(slow)}.")
+        yield Check("warning", "speed", f"It cannot {', or '.join(slow)}. {decoding}")
     else:
-        yield Check("ok", "speed", "Every fast route gives what a plain pass gives.")
+        yield Check("ok", "speed", f"Its fast passes equal plain ones. {decoding}")
 
 
 def _predictions(reference: Predictions, packed: Predictions) -> Check:

@@ -17,8 +17,8 @@ import xxhash
 from frontend_torch.home import cache_home
 from sheaflens.errors import InputError
 from sheaflens.outputs import write_atomically
-from sheaflens.running.cache_folder import entries, keep_newest
 from sheaflens.running.compiled import keep_compiled_code as keep_compiled_code
+from sheaflens.running.eviction import entries, keep_newest
 
 if TYPE_CHECKING:
     import numpy as np

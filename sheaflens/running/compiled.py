@@ -6,7 +6,7 @@ import warnings
 from contextlib import suppress
 
 from frontend_torch.home import cache_home
-from sheaflens.running.cache_folder import keep_newest
+from sheaflens.running.eviction import keep_newest
 
 COMPILED_BYTES = 300e6
 

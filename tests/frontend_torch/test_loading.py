@@ -39,12 +39,12 @@ def test_low_precision_models_are_read_edited_and_steered(folder, device, option
     edits = ft.Edits.join([nothing, ft.Edits.shifts(torch.ones(1, 1, 128))])
     effects = ft.edit_effects(model, ft.capture_streams(model, rows, [2])[2], edits)
     assert effects[:, 0].max() < 1e-6 and effects[:, 1].min() > 1e-3
-    ids = torch.tensor(rows[:1], device=model.device)
+    ids, reach = torch.tensor(rows[:1], device=model.device), ft.Reach(ft.Site.residual(2))
     with torch.no_grad():
         plain = model.hf(ids).logits
-        with ft.steer(model, nothing, ft.Reach(2)):
+        with ft.steer(model, {reach: nothing}):
             assert torch.equal(model.hf(ids).logits, plain)
-    unsteered, steered = ft.generate(model, rows, edits, ft.Reach(2), ft.Decoding(4))
+    unsteered, steered = ft.generate(model, rows, {reach: edits}, ft.Decoding(4))
     assert unsteered != steered
 
 

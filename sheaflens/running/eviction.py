@@ -1,4 +1,4 @@
-"""Where the caches are, and how one is kept within a size while several processes share it."""
+"""Keep a cache's folder within a size, while several processes share it."""
 
 import os
 from collections.abc import Iterator
