@@ -9,10 +9,10 @@ from torch import Tensor
 
 from frontend_torch.batching import out_of_memory
 from frontend_torch.decode import graphs
+from frontend_torch.decode.agreement import agree
 from frontend_torch.decode.prefill import SharingRows
 from frontend_torch.decode.rows import Job, Logits
 from frontend_torch.model import Model
-from frontend_torch.routes import close
 
 # Recording and checking a graph takes about as long as so many replays.
 RECORDING_STEPS = 12
@@ -72,7 +72,7 @@ class FixedRows(SharingRows):
             with graphs.WithoutHost():
                 self._fixed_step()
         replay = graphs.record(self.model, self._fixed_step)
-        if not close(self.model, replay().float(), expected.float()):
+        if not agree(self.model, replay(), expected):
             raise RuntimeError("The step of fixed shape differs from an ordinary one.")
         return replay
 

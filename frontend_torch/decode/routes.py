@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from frontend_torch.batching import out_of_memory
+from frontend_torch.decode.agreement import agree, trial_texts
 from frontend_torch.decode.fixed import FixedRows
 from frontend_torch.decode.graphs import has_foreign_hooks
 from frontend_torch.decode.prefill import SharingRows
@@ -14,7 +15,7 @@ from frontend_torch.decode.rows import CachedRows, Job, Rows
 from frontend_torch.edits import Edits
 from frontend_torch.hooks import inference, run
 from frontend_torch.model import Model
-from frontend_torch.routes import close, settle
+from frontend_torch.routes import settle
 from frontend_torch.sites import Site
 from frontend_torch.taps import site_width
 from frontend_torch.tokens import Tokens
@@ -52,9 +53,7 @@ ROUTES = (
 GRAPH_DEVICES = ("cuda",)
 LEAST_GRAPH_STEPS = 8
 
-# Two texts with a common start. The last tokens of each are given one step at a time.
-TRIAL_TEXTS = ((3, 14, 5, 9, 26, 7, 11, 4, 19, 12, 25, 16, 22), (3, 14, 21, 6, 18, 13))
-TRIAL_STEPS = 3
+TRIAL_STEPS = 3  # so many of a trial text's last tokens are given one at a time
 
 
 def decoding_route(model: Model, steering: Steering | None = None, steps: int = 50) -> Route:
@@ -83,7 +82,7 @@ def decoding_route(model: Model, steering: Steering | None = None, steps: int = 
 
 
 def _works(model: Model, route: Route, sites: tuple[Site, ...]) -> bool:
-    long, short = (tuple(t % model.config.vocab_size for t in text) for text in TRIAL_TEXTS)
+    long, short = trial_texts(model)
     texts = [long, short] if route.padded else [long[: len(short)], short]
     steering = {Reach(site): _trial_edits(model, site) for site in sites}
     try:
@@ -110,17 +109,17 @@ def _matches(model: Model, route: Route, texts: list[Tokens], steering: Steering
     job = Job(prompts, steering, TRIAL_STEPS, lowest_block(model, steering), trial=True)
     rows = route.rows(model, job)
     forced = torch.tensor([text[-TRIAL_STEPS:] for text in texts], device=model.device)
-    found = [[logits.float()] for logits in rows.start()]
+    found = [[logits] for logits in rows.start()]
     for step in range(TRIAL_STEPS):
         if step == 1 and len(rows) > 1:
             rows.keep(rows.live.roll(1)[:-1])
         logits = rows.step(forced[rows.live % len(texts), step]).clone()
         for row, after in zip(rows.live.tolist(), logits, strict=True):
-            found[row].append(after.float())
+            found[row].append(after)
     for row in rows.live.tolist():
         edit, text = divmod(row, len(texts))
         plain = _plain_logits(model, texts[text], of_rows(steering, slice(edit, edit + 1)))
-        if not close(model, torch.stack(found[row]), plain[-TRIAL_STEPS - 1 :].float()):
+        if not agree(model, torch.stack(found[row]), plain[-TRIAL_STEPS - 1 :]):
             return False
     return True
 

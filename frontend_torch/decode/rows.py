@@ -134,6 +134,8 @@ class CachedRows(Rows):
         ids, inputs = self.ids[:, now], self._inputs(rows, now, masked=self.padded)
         with self._editing(rows, now), self._last_logits(*ids.shape):
             output = self.model.hf(input_ids=ids, **inputs, **self.carried, use_cache=True)
+        if ids.shape[1] == 1 < output.logits.shape[1]:
+            raise NotImplementedError("The model spread one token over the whole mask.")
         name = next((name for name in CARRIED if name in output), None)
         self.carried = {name: output[name]} if name else {}
         return output.logits[:, -1]

@@ -10,8 +10,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import frontend_torch as ft
 from frontend_torch.decode import fixed, graphs, routes
+from frontend_torch.decode.agreement import agree
 from frontend_torch.decode.routes import decoding_route
 from frontend_torch.decode.scoring import Scoring
+from frontend_torch.hooks import inference, run
+from frontend_torch.routes import close
 from frontend_torch.sites import Site
 from frontend_torch.taps import at_site, site_width
 
@@ -62,7 +65,7 @@ def fresh(model):
     return ft.Model(model.hf, model.tokenizer)
 
 
-def tokens_read(model, block, run):
+def tokens_read(model, block, call):
     """The shape of each pass through a block. Trials do not count."""
     shapes = []
 
@@ -71,7 +74,7 @@ def tokens_read(model, block, run):
         return states
 
     with at_site(model, Site.attention(block), note):
-        run()
+        call()
     return shapes
 
 
@@ -113,6 +116,22 @@ def test_a_faulty_model_gets_a_slower_route(tiny, fault, route):
         steering = pushes(model)
         assert decoding_route(model, steering).name == route
         assert ours(model, PROMPTS, steering, 3) == greedy(model, PROMPTS, steering, 3)
+
+
+def test_rounding_in_16_bits_costs_no_route_and_hides_no_fault(tokenizer):
+    model = tiny_model("gpt2", tokenizer, tie_word_embeddings=False)
+    with torch.no_grad():  # as in GPT-2 itself, the logits are far from zero
+        model.decoder.ln_f.bias[0], model.hf.lm_head.weight[:, 0] = 10, 15
+    model.hf.bfloat16()
+    ids = torch.tensor([PROMPTS[1]])
+    with inference(model):
+        plain = run(model, ids)
+        rounded = plain + (torch.arange(plain.shape[-1]) % 4 == 0)  # one in the last digit
+        assert agree(model, rounded, plain) and not close(model, rounded.float(), plain.float())
+        assert not agree(model, plain.roll(1, 1), plain)
+    assert decoding_route(model).name == "shared"
+    faint = tiny_model("mamba", tokenizer, initializer_range=0.005)
+    assert not decoding_route(ft.Model(faint.hf.bfloat16(), tokenizer)).padded
 
 
 def test_tables_that_change_with_the_longest_row_change_no_text(tokenizer):
