@@ -86,9 +86,9 @@ def generate(
             for route, texts, chunk in _plan(model, prompts, steering, decoding.max_new_tokens)
             if not all(key in found for key in product(edits[chunk], texts))
         ]
-        for route, *part in progress(batches, "Generating"):
+        for route, planned, some in progress(batches, "Generating"):
             run = partial(_continue, model, prompts, steering, decoding, scoring, route)
-            for texts, chunk, rows in halving(run, *part):
+            for texts, chunk, rows in halving(run, planned, some):
                 keyed = zip(product(edits[chunk], texts), rows, strict=True)
                 new = {key: row for key, row in keyed if key not in found}
                 found |= new

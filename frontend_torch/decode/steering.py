@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from transformers import Cache
 
 from frontend_torch.decode.reach import Places, Steering, check_steering, count_edits, editing
-from frontend_torch.decode.reach import Positions as Positions  # TRANSITION
-from frontend_torch.decode.reach import Reach as Reach  # TRANSITION
 from frontend_torch.decode.rows import CARRIED
 from frontend_torch.decode.threads import Block, covering
 from frontend_torch.eager import eagerly

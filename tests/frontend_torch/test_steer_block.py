@@ -41,6 +41,17 @@ def test_generate_is_steered_whatever_state_the_model_carries(tiny, family):
     assert found == ours(model, steering) != ours(model, {})
 
 
+@pytest.mark.parametrize("layer", [1, 2, 3])
+def test_our_own_decoding_inside_a_block_is_steered_once(tiny, layer):
+    model, prompts = tiny("llama"), [(*range(40, 90), *range(5, n)) for n in (6, 9)]
+    inner = {ft.Reach(Site.residual(layer)): ft.Edits.shifts(torch.eye(2, 32)[:, None])}
+    with ft.steer(model, push(0)):
+        found = ft.generate(model, prompts, inner, ft.Decoding(4))
+    outer = {reach: ft.Edits.join([e, e]) for reach, e in push(0, "prompt").items()}
+    outer |= {reach: ft.Edits.join([e, e]) for reach, e in push(0, "continuation").items()}
+    assert found == ft.generate(model, prompts, outer | inner, ft.Decoding(4))
+
+
 def test_code_compiled_before_or_during_a_block_is_steered_only_there(tokenizer):
     model, runs = tiny_model("llama", tokenizer, num_hidden_layers=2), []
 
