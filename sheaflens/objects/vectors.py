@@ -1,31 +1,70 @@
-"""Steering vectors and ablations: what `generate` and `steer` apply."""
+"""Steering vectors, their sums, and ablations: what `generate` and `steer` apply."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Sequence, Sized
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Any, Literal, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 import bridge
-from core_jax.sheaf.directions import DIRECTED, steering_direction
 from core_jax.subspaces import directions
-from frontend_torch import Edits, Model, Pooling
+from frontend_torch import Edits, Model, Site
 from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.objects.decomposition import Decomposition
 from sheaflens.objects.origin import Origin
-from sheaflens.running.activations import capture
+from sheaflens.objects.subspace import Subspace
 
-METHODS = (*DIRECTED, "random")
-# A direction this much shorter than the activations is rounding, not a difference of style.
-NEGLIGIBLE = 1e-5
+
+class Additive(ABC):
+    """What is added to a model: `v + w` steers with both, and `0.5 * v` half as hard."""
+
+    __array_ufunc__ = None  # so that a NumPy number on the left defers to `__rmul__`
+
+    @property
+    @abstractmethod
+    def parts(self) -> tuple[SteeringVector, ...]:
+        """One vector for each site, in the order in which a pass reaches them."""
+
+    @abstractmethod
+    def __mul__(self, factor: float) -> Self: ...
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(part.layer for part in self.parts)
+
+    def __rmul__(self, factor: float) -> Self:
+        return self * factor
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Self:
+        return self * -1
+
+    def __add__(self, other: Additive) -> Vector:
+        check_kind("What is added to a vector", other, Additive, "another steering vector")
+        return summed([*self.parts, *other.parts])
+
+    def __radd__(self, other: Any) -> Additive:
+        return self if isinstance(other, int) and other == 0 else self + other  # `sum` starts at 0
+
+    def __sub__(self, other: Additive) -> Vector:
+        return self + -other
 
 
 @dataclass(frozen=True, eq=False)
-class SteeringVector:
-    """A vector to add at its layer. Its length is |alpha| × `scale`."""
+class SteeringVector(Additive):
+    """A vector to add at one site. Its length is |alpha| × `scale`.
+
+    `steering_vector` and `load` make one, and `.vector` is the array that is added.
+    """
 
     direction: Float[Array, " d"]  # of unit length
     alpha: float
@@ -35,8 +74,7 @@ class SteeringVector:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.alpha):
-            raise InputError(f"alpha must be a finite number, not {self.alpha}.")
+        vars(self).update(alpha=finite(self.alpha), scale=float(self.scale), seed=int(self.seed))
         if self.direction.shape != (self.origin.width,):
             raise InputError(
                 f"The vector has shape {self.direction.shape}, not width {self.origin.width}."
@@ -45,114 +83,170 @@ class SteeringVector:
             raise InputError("The vector is zero, inf or NaN, so it has no direction to steer in.")
 
     def __repr__(self) -> str:
-        place = f"layer={self.layer}, d={self.origin.width}"
-        return f"SteeringVector({self.method!r}, alpha={self.alpha:g}, {place})"
+        place = self.origin.place or f"layer={self.layer}"
+        return (
+            f"SteeringVector({self.method!r}, alpha={self.alpha:g}, {place}, d={self.origin.width})"
+        )
+
+    def __mul__(self, factor: float) -> Self:
+        return self.with_alpha(self.alpha * finite(factor))
+
+    @property
+    def parts(self) -> tuple[SteeringVector, ...]:
+        return (self,)
 
     @property
     def layer(self) -> int:
         return self.origin.layer
 
     @property
+    def site(self) -> Site:
+        return self.origin.site
+
+    @property
     def vector(self) -> Float[Array, " d"]:
         return directions.with_length(self.direction, self.alpha * self.scale)
 
-    def with_alpha(self, alpha: float) -> "SteeringVector":
+    def with_alpha(self, alpha: float) -> Self:
+        """The same direction at the strength `alpha`. A negative one steers away."""
         return replace(self, alpha=alpha)
+
+    def subspace(self, name: str | None = None) -> Subspace:
+        """The direction as a `Subspace` called `name`, to test with `influence` or to ablate."""
+        pushed = self.direction * math.copysign(1, self.alpha)
+        return Subspace(pushed, self.site, name or self.method, origin=self.origin)
 
     def edits(self, n_prompts: int = 1) -> Edits:
         """The `random` method draws a fresh direction for each prompt."""
         rows = self.direction[None]
         if self.method == "random" and n_prompts > 1:
-            rows = _random(self.seed, n_prompts, self.origin.width)
+            key = jax.random.key(self.seed)
+            rows = directions.random_directions(key, n_prompts, self.origin.width)
         vectors = directions.with_length(rows, self.alpha * self.scale)
         return Edits.shifts(bridge.to_torch(vectors)[None])
 
 
 @dataclass(frozen=True, eq=False)
-class Ablation:
-    """The removal of H⁰ or H¹ from every token."""
+class VectorSum(Additive):
+    """Vectors at several sites, which steer together. Adding vectors makes one."""
 
-    dec: Decomposition
-    subspace: Literal["h0", "h1"]
+    vectors: tuple[SteeringVector, ...]
 
-    def __post_init__(self) -> None:
-        check_choice("subspace", self.subspace, ("h0", "h1"))
+    def __mul__(self, factor: float) -> Self:
+        return replace(self, vectors=tuple(part * factor for part in self.vectors))
 
     @property
-    def origin(self) -> Origin:
-        return self.dec.origin
+    def parts(self) -> tuple[SteeringVector, ...]:
+        return self.vectors
 
-    def edits(self, n_prompts: int = 1) -> Edits:
-        basis = bridge.to_torch(getattr(self.dec, self.subspace))[None]
-        return Edits.ablations(basis, basis, bridge.to_torch(self.dec.center))
+    @property
+    def alpha(self) -> float:
+        """The strength of the strongest part."""
+        return max((part.alpha for part in self.vectors), key=abs)
+
+    def with_alpha(self, alpha: float) -> Self:
+        """The strongest part at the strength `alpha`, and the others in proportion."""
+        if self.alpha == 0:
+            return replace(self, vectors=tuple(part.with_alpha(alpha) for part in self.vectors))
+        return self * (finite(alpha) / self.alpha)
+
+
+Vector = SteeringVector | VectorSum
+
+
+def summed(vectors: Iterable[SteeringVector]) -> Vector:
+    """All the vectors as one. Those at one site become a single vector."""
+    vectors = list(vectors)
+    protocol = shared_protocol([vector.origin for vector in vectors])
+    at: dict[Site, SteeringVector] = {}
+    # Where an imported vector meets one of ours, ours says which model the sum is for.
+    for vector in sorted(vectors, key=lambda v: (v.site.stage, v.origin.model is None)):
+        vector = replace(vector, origin=replace(vector.origin, protocol=protocol))
+        at[vector.site] = _added(at[vector.site], vector) if vector.site in at else vector
+    return VectorSum(tuple(at.values())) if len(at) > 1 else at[vectors[0].site]
+
+
+def shared_protocol(origins: list[Origin], asked: str | None = None) -> str:
+    """The one protocol of these origins. An array that we did not read follows the others."""
+    named = {origin.protocol for origin in origins if origin.model} | ({asked} if asked else set())
+    if len(named) > 1:
+        raise InputError(
+            f"Steering made under the {' and '.join(sorted(named))} protocols cannot be mixed: "
+            "use the protocol that each vector was made under."
+        )
+    return next(iter(named), origins[0].protocol if origins else "default")
+
+
+def _added(one: SteeringVector, other: SteeringVector) -> SteeringVector:
+    if one.origin.width != other.origin.width:
+        raise InputError(
+            f"Vectors of width {one.origin.width} and {other.origin.width} cannot be added: make "
+            "both with one model."
+        )
+    total = one.vector + other.vector
+    length = float(np.linalg.norm(total))
+    direction = total / length if length else one.direction
+    return replace(one, direction=direction, alpha=length / one.scale, method="sum")
+
+
+def finite(alpha: Any) -> float:
+    """A strength as a plain number, from any library's scalar."""
+    try:
+        if math.isfinite(alpha):
+            return float(alpha)
+    except TypeError:
+        pass
+    raise InputError(f"alpha must be a finite number, not {alpha!r:.40}.")
 
 
 @dataclass(frozen=True, eq=False)
-class Style:
-    """Δ between two styles at one layer, and the length that α multiplies."""
+class Ablation:
+    """The removal of a subspace from every token, to pass as `steering`.
 
-    delta: Float[Array, " d"]
-    scale: float
+    Args:
+        dec: A `Subspace` or a `SteeringVector`, which is moved to its `center`, or to zero if it
+            has none. Or a decomposition, whose protocol says what it is moved toward.
+        subspace: For a decomposition, "h0" or "h1".
 
-    def vector(self, dec: Decomposition, method: str, alpha: float, seed: int) -> SteeringVector:
-        check_choice("method", method, METHODS)
-        if method == "random":
-            direction = _random(seed, 1, dec.origin.width)[0]
-        else:
-            direction = steering_direction(method, dec.core, self.delta)
-            if np.linalg.norm(direction) <= NEGLIGIBLE * self.scale:
-                raise InputError(
-                    f"The {method} vector is zero: give target and source texts that differ."
-                )
-        unit = directions.with_length(direction, 1.0)
-        return SteeringVector(unit, alpha, self.scale, method, dec.origin, seed)
-
-
-def steering_vector(
-    model: Model,
-    dec: Decomposition,
-    *,
-    target: Sequence[str],
-    source: Sequence[str],
-    method: str = "h0_removed",
-    alpha: float = 0.3,
-    prompts: Sequence[str] = (),
-    seed: int = 0,
-) -> SteeringVector:
-    """A vector from the `source` texts' style toward the `target` texts', at the layer of `dec`.
-
-    Its length is α × the median token norm (under the paper's protocol, the mean pooled norm),
-    measured on `prompts` if given and otherwise on the target and source texts.
+    Example:
+        >>> generate(model, ["The keys"], Ablation(Subspace(weights, Site.mlp(8))))
     """
-    check_choice("method", method, METHODS)
-    check_kind("dec", dec, Decomposition, "what decompose returns, which sets the layer")
-    check_kind("source", source, Sized, "texts, such as styles.source_texts")
-    if method == "mean_of_differences" and len(target) != len(source):
-        raise InputError("mean_of_differences needs as many target as source texts: use caa.")
-    return read_style(model, dec.origin, target, source, prompts).vector(dec, method, alpha, seed)
+
+    dec: Decomposition | Subspace | SteeringVector
+    subspace: Literal["h0", "h1"] | None = None
+
+    def __post_init__(self) -> None:
+        fix = "a Subspace or what decompose returns; wrap a bare fit as Subspace(fit.h1, site)"
+        check_kind("What is ablated", self.dec, Decomposition | Subspace | SteeringVector, fix)
+        if isinstance(self.dec, Decomposition):
+            check_choice("subspace", str(self.subspace), ("h0", "h1"))
+        elif self.subspace is not None:
+            raise InputError(f"Only a decomposition has an {self.subspace}: give nothing more.")
+
+    def placed(self, model: Model) -> tuple[Origin, Edits]:
+        """Where it acts in this model, and the edit."""
+        of = self.dec.subspace() if isinstance(self.dec, SteeringVector) else self.dec
+        if isinstance(of, Decomposition):
+            origin, basis = of.origin, getattr(of, str(self.subspace))
+        else:
+            origin, basis = subspace_origin(model, of), of.basis
+        center = jnp.zeros(len(basis), jnp.float32) if of.center is None else of.center
+        columns = bridge.to_torch(basis)[None]
+        return origin, Edits.ablations(columns, columns, bridge.to_torch(center))
 
 
-def read_style(
-    model: Model,
-    origin: Origin,
-    target: Sequence[str],
-    source: Sequence[str],
-    prompts: Sequence[str] = (),
-) -> Style:
-    origin.check(model, "decomposition")
-    if not (len(target) and len(source)):
-        raise InputError("Give at least one target text and one source text.")
-
-    def read(*lists: Sequence[str]) -> tuple[list[Float[Array, "texts d"]], float]:
-        pooling = cast(Pooling, origin.pooling)
-        arrays, here = capture(model, lists, [origin.layer], origin.protocol, pooling)[origin.layer]
-        if origin.rules.pooled_length:
-            return arrays, float(directions.mean_norm(jax.numpy.concatenate(arrays)))
-        return arrays, cast(float, here.token_norm)
-
-    arrays, scale = read(target, source)
-    return Style(directions.mean_difference(*arrays), read(prompts)[1] if len(prompts) else scale)
+def subspace_origin(model: Model, subspace: Subspace) -> Origin:
+    """What is known of a subspace, at the site that it has in this model."""
+    here, known = Origin.at(subspace.site_in(model), subspace.width), subspace.origin
+    if known is None or known.site == here.site:
+        return known or here
+    return replace(known, layer=here.layer, place=here.place, token_norm=None)
 
 
-def _random(seed: int, count: int, width: int) -> Float[Array, "count d"]:
-    return directions.random_directions(jax.random.key(seed), count, width)
+def __getattr__(name: str) -> Any:
+    """Until the last callers import these from running.extraction."""
+    if name not in ("Style", "read_style", "steering_vector"):
+        raise AttributeError(name)
+    from sheaflens.running import extraction
+
+    return getattr(extraction, name)

@@ -14,9 +14,10 @@ from sheaflens.errors import InputError
 from sheaflens.objects.decomposition import Decomposition, located
 from sheaflens.objects.origin import Origin
 from sheaflens.objects.subspace import Subspace
-from sheaflens.objects.vectors import SteeringVector
+from sheaflens.objects.vectors import Vector
 from sheaflens.outputs import check_version, staged
 from sheaflens.storage import fields
+from sheaflens.storage.exchange import vector_from, vector_manifest
 from sheaflens.storage.fields import FORMAT_VERSION, known, stored
 
 MANIFEST = "sheaflens.json"
@@ -63,9 +64,8 @@ def describe(item: Any) -> tuple[Manifest, Arrays]:
     elif isinstance(item, core_jax.Decomposition):
         manifest = {"kind": "decomposition", "restriction": item.restriction}
         arrays = {name: getattr(item, name) for name in fields.DECOMPOSITION_ARRAYS}
-    elif isinstance(item, SteeringVector):
-        manifest = {"kind": "vector", **stored(item, fields.VECTOR)}
-        arrays = {"direction": item.direction}
+    elif isinstance(item, Vector):
+        return vector_manifest(item)
     else:
         raise InputError(
             f"Cannot save a {type(item).__name__}: give a result, a decomposition, a subspace or "
@@ -80,9 +80,8 @@ def rebuild(path: Path, manifest: Manifest, arrays: Arrays) -> Any:
     """Versions 1 and 2 name the same fields."""
     check_version(path, manifest["format_version"], FORMAT_VERSION)
     arrays = {name: jnp.asarray(array) for name, array in arrays.items()}
-    if manifest["kind"] == "vector":
-        origin = _origin(manifest["origin"])
-        return SteeringVector(arrays["direction"], origin=origin, **known(manifest, fields.VECTOR))
+    if manifest["kind"] in ("vector", "vectors"):
+        return vector_from(manifest, arrays)
     if manifest["kind"] == "subspace":
         found = _origin(manifest["origin"]) if "origin" in manifest else None
         site, center = Site.parse(manifest["site"]), arrays.get("center")

@@ -24,6 +24,9 @@ ORIGIN = (
     "protocol",
     "pooling",
     "token_norm",
+    "place",
+    "vocabulary",
+    "weights",
 )
 DECOMPOSITION_ARRAYS = (
     "eigenvalues",

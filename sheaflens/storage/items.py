@@ -16,9 +16,9 @@ from sheaflens.results.result import Result
 if TYPE_CHECKING:
     import core_jax
     from sheaflens.objects.subspace import Subspace
-    from sheaflens.objects.vectors import SteeringVector
+    from sheaflens.objects.vectors import Vector
 
-    Item = Result | core_jax.Decomposition | Subspace | SteeringVector
+    Item = Result | core_jax.Decomposition | Subspace | Vector
 
 VECTOR_FILES = (".gguf", ".safetensors")
 
@@ -44,12 +44,12 @@ def save(item: Item, path: str | os.PathLike[str]) -> None:
         with staged(path) as draft:
             draft.write_text(item.as_text(), encoding="utf-8")
         return
-    from sheaflens.storage.checkpoints import describe, write_checkpoint
+    from sheaflens.storage.checkpoints import write_checkpoint
 
     if path.suffix.lower() in VECTOR_FILES:
         from sheaflens.storage.exchange import write_vector
 
-        write_vector(item, describe(item)[0], path)
+        write_vector(item, path)
     else:
         write_checkpoint(item, path)
 
@@ -72,8 +72,8 @@ def load(path: str | os.PathLike[str], *, layer: int | None = None) -> Any:
     if path.suffix.lower() in VECTOR_FILES:
         from sheaflens.storage.exchange import read_vector
 
-        item = read_vector(path, layer)
-    elif (path / "sheaflens.json").is_file():
+        return read_vector(path, layer)
+    if (path / "sheaflens.json").is_file():
         from sheaflens.storage.checkpoints import read_checkpoint
 
         item = read_checkpoint(path, layer)
@@ -100,9 +100,3 @@ def result_files(result: Result) -> dict[str, bytes]:
     # A file name that is not UTF-8 holds characters that cannot be encoded.
     figures = result_json(result).encode(errors="backslashreplace")
     return {"result.json": figures, **report_files(result)}
-
-
-def rebuild(path: Path, manifest: dict[str, Any], arrays: dict[str, Any]) -> Any:
-    from sheaflens.storage import checkpoints
-
-    return checkpoints.rebuild(path, manifest, arrays)

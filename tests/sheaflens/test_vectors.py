@@ -134,7 +134,7 @@ def test_common_slips_name_their_fix(tiny, dec, tmp_path):
     model, v = tiny(), vector(tiny(), dec)
     slips = {
         "source_texts": lambda: vector(model, dec, source=STYLES.source),
-        "what decompose returns": lambda: vector(model, None),
+        "what decompose returns": lambda: vector(model, None, method="h1_dims"),
         "what load_model returns": lambda: sl.steer(model.hf, v),
         "load reads a file": lambda: sl.generate(model, PROMPTS, "v.gguf"),
         "give plain text": lambda: sl.generate(model, [[{"role": "user"}]]),

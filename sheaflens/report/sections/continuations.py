@@ -4,17 +4,27 @@ import re
 from collections.abc import Iterator
 
 from sheaflens.report.section import Section, Table
+from sheaflens.results.details.steering import Continuations
 from sheaflens.results.result import Result
 
 MOST_SHOWN = 5
+COMPARED = (
+    "caa adds the difference of the two styles' means, h0_removed takes its content part out, and "
+    "the dims methods keep a few of its coordinates. "
+)
+SEARCHED = (
+    "chosen is the vector that the search chose, asked has an instruction in the prompt instead, "
+    "and push_1 is the first of the random pushes. "
+)
 
 
 def sections(result: Result) -> Iterator[Section]:
-    if not (saved := result.details.get("continuations")):
+    if not (saved := result.detail("continuations", Continuations)):
         return
-    prompts, texts = saved["prompts"], saved["texts"]
-    names = saved.get("shown", list(texts))
-    scored = "steering" in result.details
+    prompts, texts = saved.prompts, saved.texts
+    names = saved.shown or list(texts)
+    searched = "search" in result.details
+    scored = searched or "steering" in result.details
     tables = [
         Table(
             ["prompt", prompt],
@@ -30,9 +40,9 @@ def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Steered continuations",
         f"Steering from {source} toward {target} changed {sum(changed):,} of {len(changed):,} "
-        "continuations. Any push changes text, so compare each method with the random row.",
-        "none is the unsteered model. caa adds the difference of the two styles' means, h0_removed "
-        "takes its content part out, and the dims methods keep a few of its coordinates. "
+        "continuations. Any push changes text, so read them beside the random push.",
+        "none is the unsteered model. "
+        + (SEARCHED if searched else COMPARED)
         + ("result.json holds every continuation." if scored else "sheaflens steer scores them."),
         tables=tables,
         in_terminal=result.study == "steer" and not scored,

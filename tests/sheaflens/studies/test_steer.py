@@ -6,7 +6,6 @@ import torch
 
 import sheaflens as sl
 from sheaflens.measures import steering_scores
-from sheaflens.measures.findings import Findings
 from sheaflens.measures.text_scores import contains, repetition
 from sheaflens.report.page import render
 
@@ -83,13 +82,12 @@ def test_generated_text_is_text_in_the_page(tiny):
         (3, 0, 3, "undecided"),
     ],
 )
-def test_fragility(tiny, none, random, caa, verdict):
+def test_fragility(none, random, caa, verdict):
     kept = {
         name: np.arange(100) < n for name, n in {"none": none, "random": random, "caa": caa}.items()
     }
-    findings = Findings("steer", tiny())
-    steering_scores.compare_with_random(findings, kept, {"caa": "random"})
-    assert steering_scores.diagnose(findings, kept, ["caa"])["verdict"] == verdict
+    variants = sl.Comparison(["caa"]).variants("pca")
+    assert steering_scores.compare_facts(kept, variants).fragility.verdict == verdict
 
 
 @pytest.mark.parametrize(
