@@ -1,5 +1,6 @@
 """The front end's public names."""
 
-from frontend_torch import Decoding, Model, Site, load_model
+from frontend_torch import Decoding, Metric, Model, Site, load_model
+from frontend_torch.classifier import Classifier
 
-__all__ = ["Decoding", "Model", "Site", "load_model"]
+__all__ = ["Classifier", "Decoding", "Metric", "Model", "Site", "load_model"]

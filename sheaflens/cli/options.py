@@ -154,15 +154,15 @@ class Output:
     ] = None
 
     def __post_init__(self) -> None:
-        check_free(self._folder("run"), folder_ok=True)
+        check_free(self.folder("run"), folder_ok=True)
 
-    def _folder(self, study: str) -> Path:
+    def folder(self, study: str) -> Path:
         stem = f"{study}-{datetime.now():%Y%m%d-%H%M%S}"
         names = (Path("runs", stem + (f"-{n}" if n else "")) for n in count())
         return self.out or next(name for name in names if not name.exists())
 
     def finish(self, result: Result) -> None:
-        finishing.finish(result, self._folder(result.study))
+        finishing.finish(result, self.folder(result.study))
 
 
 def show(result: Result, folder: Path) -> None:

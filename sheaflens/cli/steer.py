@@ -151,7 +151,7 @@ def steer(
     imported = None if vector is None else load(vector, layer=settings.layer)
     loaded, folder = (
         model.load(settings.layer, search.layers if search else None),
-        output._folder("steer"),
+        output.folder("steer"),
     )
     plan = (settings, comparison, decoding)
     shared: dict[str, Any] = {"styles": styles, "vector": imported}

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from frontend_torch import Decoding, Effect, Model, tokenize
+from frontend_torch import Effect, Model
 from sheaflens.data import Styles, read_styles
+from sheaflens.measures.continuations import check_glimpse, steering_glimpse
 from sheaflens.measures.discrimination import measure_discrimination
 from sheaflens.measures.findings import Findings
 from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
 from sheaflens.measures.nulls import study_keys
 from sheaflens.measures.pairs import Pair, read_split, split_pairs
 from sheaflens.measures.stability import measure_spectrum, measure_stability
-from sheaflens.objects.vectors import read_style
-from sheaflens.protocols import get_protocol
 from sheaflens.results.result import Result
-from sheaflens.running.generation import continuations, encode_prompts
 from sheaflens.settings import Settings
 
 PROMPTS = (
@@ -22,9 +20,6 @@ PROMPTS = (
     "When I arrived at the hotel,",
     "The best way to learn a language is",
 )
-SHOWN_METHODS = ("caa", "h0_removed", "h1_dims", "random")
-SHOWN_TOKENS = 24
-ALPHA = 0.3
 
 
 def analyze(
@@ -50,16 +45,12 @@ def analyze(
     split = split_pairs(findings, pairs, settings)
     texts = split.test_texts(n_texts)
     findings.settings.update(layer=layer, restriction=restriction, texts=len(texts))
-    decoding = Decoding(SHOWN_TOKENS)
     if texts:
         check_texts(len(texts))
     design = Design(settings.protocol, effect, n_controls=n_controls, seed=settings.seed)
     if prompts:
         styles = styles or read_styles()
-        everything = [*prompts, *styles.target, *styles.source_texts]
-        add_bos = get_protocol(settings.protocol).add_bos
-        encode_prompts(model, prompts, add_bos, decoding)
-        tokenize(model, everything, add_bos=add_bos)
+        check_glimpse(model, styles, prompts, settings.protocol)
 
     vectors = read_split(model, split, [layer], settings, held_out=True)[layer]
     dec = findings.artifacts["decomposition"] = vectors.fit(
@@ -75,10 +66,5 @@ def analyze(
         findings.take(measure_influence(model, targets, texts, design).part())
 
     if prompts and styles:
-        findings.used("styles", styles)
-        findings.settings.update(alpha=ALPHA, style=[styles.source_name, styles.target_name])
-        style = read_style(model, dec.origin, styles.target, styles.source_texts, prompts)
-        shown = {name: style.vector(dec, name, ALPHA, settings.seed) for name in SHOWN_METHODS}
-        rows = continuations(model, prompts, [None, *shown.values()], dec.origin, decoding)
-        findings.keep_continuations(prompts, ["none", *shown], rows)
+        findings.take(steering_glimpse(model, dec, styles, prompts, settings.seed))
     return findings.result()

@@ -71,7 +71,7 @@ def influence(
         given = _subspaces(dec, targets)
         chosen, origins = [Target(u) for u in given], [u.origin for u in given if u.origin]
         settings = {"site": ", ".join(dict.fromkeys(str(u.site_in(model)) for u in given))}
-    notes = [note for origin in origins for note in origin.check(model, "subspace") or ()]
+    notes = [note for origin in origins for note in origin.check(model, "subspace")]
     if len(protocols := {origin.protocol for origin in origins} or {"default"}) > 1:
         raise InputError("These subspaces were found under two protocols: test them apart.")
     families = [controls] if isinstance(controls, str) else controls
