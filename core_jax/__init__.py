@@ -2,10 +2,12 @@
 
 from core_jax.lens.gromov import gromov_hausdorff
 from core_jax.lens.transport import wasserstein
-from core_jax.sheaf.decomposition import Decomposition
+from core_jax.sheaf.decomposition import SheafFit
 from core_jax.sheaf.discrimination import discriminate, mismatched_energy
 from core_jax.sheaf.fit import fit_groups, fit_sheaf
-from core_jax.sheaf.stability import disjoint_fits, refit_eigenvalues, spectrum_intervals
+from core_jax.sheaf.refits import scrambled_bases
+from core_jax.sheaf.spectrum import refit_eigenvalues, spectrum_intervals
+from core_jax.sheaf.stability import disjoint_fits
 from core_jax.sheaf.streaming import SheafFitter
 from core_jax.stats.bootstraps import (
     bootstrap,
@@ -28,10 +30,14 @@ from core_jax.stats.ranks import corrected_p, rank_p
 from core_jax.subspaces.bases import overlap
 from core_jax.subspaces.controls import Controls, draw_controls, random_subspaces, token_spectrum
 
+# The manual's name for what a fit returns. `sheaflens.Decomposition` is one that knows its model.
+Decomposition = SheafFit
+
 __all__ = [
     "Controls",
     "Decomposition",
     "Interval",
+    "SheafFit",
     "SheafFitter",
     "auc",
     "bootstrap",
@@ -57,6 +63,7 @@ __all__ = [
     "random_subspaces",
     "rank_p",
     "refit_eigenvalues",
+    "scrambled_bases",
     "spectrum_intervals",
     "token_spectrum",
     "wasserstein",

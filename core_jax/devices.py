@@ -22,11 +22,15 @@ def on_all_devices() -> AbstractContextManager[Any]:
     return jax.set_mesh(jax.make_mesh((len(devices),), (AXIS,), (AxisType.Auto,), devices=devices))
 
 
+def is_sharding() -> bool:
+    return AXIS in jax.sharding.get_abstract_mesh().auto_axes
+
+
 def sharded(batched: Callable[[Any], Any], inputs: Any) -> Any:
     """`batched(inputs)`, with the leading axis split over the devices of `on_all_devices`."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if AXIS not in mesh.auto_axes:
+    if not is_sharding():
         return batched(inputs)
+    mesh = jax.sharding.get_abstract_mesh()
     count = len(jax.tree.leaves(inputs)[0])
     padded = jnp.arange(count + -count % mesh.shape[AXIS]) % count
     spec = PartitionSpec(AXIS)

@@ -51,6 +51,10 @@ def in_enough_precision(solve: Callable[..., tuple[R, Array]], *arrays: Any) -> 
         return result
     if (jax.device_get(condition) < FLOAT32_CONDITION).all():
         return result
+    return in_float64(solve, *arrays)
+
+
+def in_float64(solve: Callable[..., tuple[R, Array]], *arrays: Any) -> R:
     with jax.enable_x64(True):
         return cast_tree(solve(*cast_tree(arrays, jnp.float64))[0], jnp.float32)
 
@@ -86,6 +90,11 @@ def spread(values: Float[Array, "*batch n"]) -> Float[Array, " *batch"]:
     """Largest over smallest; infinite unless all are positive."""
     smallest = values.min(-1)
     return jnp.where(smallest > 0, values.max(-1) / smallest, jnp.inf)
+
+
+def rounding(x: Any) -> Any:
+    """How far from each of these numbers another may lie, and differ from it only by rounding."""
+    return 4 * float(jnp.finfo(jnp.result_type(x, float)).eps) * abs(x)
 
 
 def noise_floor(eigenvalues: Float[Array, " n"]) -> Float[Array, ""]:

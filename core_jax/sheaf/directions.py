@@ -5,16 +5,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from core_jax.numerics import kernel
-from core_jax.sheaf.decomposition import Decomposition
+from core_jax.sheaf.decomposition import SheafFit
 from core_jax.sheaf.restrictions import whitened_transform
 
 DIRECTED = ("caa", "mean_of_differences", "h0_removed", "h1_dims", "fisher_dims", "variance_dims")
 
 
 @kernel("method")
-def steering_direction(
-    method: str, dec: Decomposition, delta: Float[Array, " d"]
-) -> Float[Array, " d"]:
+def steering_direction(method: str, dec: SheafFit, delta: Float[Array, " d"]) -> Float[Array, " d"]:
     """The part of Δ that a method keeps, not yet scaled.
 
     `caa` is Δ, and so is `mean_of_differences`. `h0_removed` is Δ − Π_H⁰ Δ. The others keep m
@@ -35,10 +33,10 @@ def steering_direction(
     return jnp.zeros_like(delta).at[chosen].set(delta[chosen])
 
 
-def _h1_scores(dec: Decomposition) -> Float[Array, " d"]:
+def _h1_scores(dec: SheafFit) -> Float[Array, " d"]:
     pulled_back = dec.axes @ (dec.transform @ dec.eigenvectors[:, -dec.m :])
     return pulled_back**2 @ dec.eigenvalues[-dec.m :]
 
 
-def _fisher(dec: Decomposition) -> Decomposition:
+def _fisher(dec: SheafFit) -> SheafFit:
     return dec.remapped(whitened_transform(dec.variances), "fisher")

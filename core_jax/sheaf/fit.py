@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -12,16 +13,19 @@ from core_jax.devices import sharded
 from core_jax.numerics import (
     as_float,
     in_enough_precision,
+    in_float64,
     kernel,
     lapack_threads,
     over_leading_axes,
 )
 from core_jax.sheaf.axes import principal_axes
-from core_jax.sheaf.decomposition import Decomposition, decompose
-from core_jax.sheaf.moments import group_moments, pair_moments
+from core_jax.sheaf.decomposition import SheafFit, decompose
+from core_jax.sheaf.large import PairSums, pair_sums
+from core_jax.sheaf.moments import Moments, group_moments, moments_from_midpoints, pair_moments
 from core_jax.sheaf.restrictions import CLOSED_FORMS
 
 RESTRICTIONS = (*CLOSED_FORMS, "learned")
+MANY_PAIRS = 5000
 
 
 class Choice(NamedTuple):
@@ -39,19 +43,34 @@ def fit_sheaf(
     *,
     negatives: Float[ArrayLike, "others d"] | None = None,
     key: PRNGKeyArray | None = None,
-) -> Decomposition:
+) -> SheafFit:
     """Decompose by L = PᵀC_W P, where C_W is the mean of δδᵀ and δ = a − b, not centred.
-
-    Leading axes are batched. `negatives` holds differences between non-paraphrases, for the
-    contrastive map; a batch shares them. `key` is for the learned map.
 
     N pairs leave a kernel of at least k − N dimensions that means nothing: the result's `rank` is
     then below k.
+
+    Args:
+        a: The first sides. Leading axes are batched.
+        b: The second sides.
+        k: How many principal axes the map P keeps.
+        m: The size of H⁰ and of H¹.
+        restriction: The map: pca, ridge, cca, contrastive, whitened, fisher or learned. The
+            default is the published one; ridge, which the studies use, gives a far steadier H⁰.
+        negatives: Differences between non-paraphrases, for the contrastive map. A batch shares
+            them.
+        key: Seeds the learned map.
+
+    Returns:
+        The spectrum, H⁰ and H¹.
+
+    >>> a, b = np.random.default_rng(0).normal(size=(2, 100, 32))
+    >>> fit_sheaf(a, b, k=16, m=4, restriction="ridge").h0.shape
+    (32, 4)
     """
     a, b = as_float(a), as_float(b)
     if a.shape != b.shape or a.ndim < 2:
         raise ValueError(f"a and b must share a shape (..., pairs, d), not {a.shape}, {b.shape}.")
-    return _fit_any((a, b), None, Choice(restriction, k, m), negatives, key)
+    return fit_each((a, b), None, [Choice(restriction, k, m)], negatives, key)[0]
 
 
 def fit_groups(
@@ -63,15 +82,19 @@ def fit_groups(
     *,
     negatives: Float[ArrayLike, "others d"] | None = None,
     key: PRNGKeyArray | None = None,
-) -> Decomposition:
-    """`fit_sheaf` with an edge between every two vectors that share a label in `groups`."""
+) -> SheafFit:
+    """`fit_sheaf` with an edge between every two vectors that share a label in `groups`.
+
+    `x` holds all the vectors. The other arguments and the result are those of `fit_sheaf`.
+    """
     x = as_float(x)
     labels, ids = np.unique(np.asarray(groups), return_inverse=True)
     if ids.shape != x.shape[-2:-1]:
         raise ValueError(f"groups must hold one label for each vector of x, shape {x.shape}.")
     if len(labels) in (1, len(ids)):
         raise ValueError("Give at least two groups, one of them with two or more vectors.")
-    return _fit_any((x,), ids.astype(np.int32), Choice(restriction, k, m), negatives, key)
+    choices = [Choice(restriction, k, m)]
+    return fit_each((x,), ids.astype(np.int32), choices, negatives, key)[0]
 
 
 def fit_choices(
@@ -80,9 +103,9 @@ def fit_choices(
     choices: Sequence[Choice],
     *,
     negatives: Float[ArrayLike, "*batch others d"] | None = None,
-) -> list[Decomposition]:
+) -> list[SheafFit]:
     """`fit_sheaf` for several closed-form choices, which share the costly principal axes."""
-    return _fit_checked((as_float(a), as_float(b)), None, choices, negatives) if choices else []
+    return fit_each((as_float(a), as_float(b)), None, choices, negatives) if choices else []
 
 
 def check_options(n: int, d: int, k: int, m: int, restriction: str, known: Collection[str]) -> None:
@@ -94,39 +117,84 @@ def check_options(n: int, d: int, k: int, m: int, restriction: str, known: Colle
         raise ValueError(f"m must lie from 1 to k/2 = {k // 2}, or H⁰ and H¹ overlap; it is {m}.")
 
 
-def _fit_any(
-    sides: tuple[Array, ...],
-    groups: Int[np.ndarray, " n"] | None,
-    choice: Choice,
-    negatives: ArrayLike | None,
-    key: PRNGKeyArray | None,
-) -> Decomposition:
-    n, d = len(sides) * sides[0].shape[-2], sides[0].shape[-1]
-    check_options(n, d, choice.k, choice.m, choice.restriction, RESTRICTIONS)
-    if choice.restriction != "learned":
-        return _fit_checked(sides, groups, [choice], negatives)[0]
-    from core_jax.sheaf.learned import learn  # Flax and optax are slow to import
-
-    if key is None:
-        raise ValueError("The learned map is trained at random: pass key=jax.random.key(seed).")
-    (start,) = _fit_checked(sides, groups, [choice._replace(restriction="whitened")], None)
-    ids = np.tile(np.arange(n // 2), 2) if groups is None else groups
-    return learn(start, jnp.concatenate(sides, axis=-2), ids, key)
-
-
-def _fit_checked(
+def fit_each(
     sides: tuple[Array, ...],
     groups: Int[np.ndarray, " n"] | None,
     choices: Sequence[Choice],
-    negatives: ArrayLike | None,
-) -> list[Decomposition]:
+    negatives: ArrayLike | None = None,
+    key: PRNGKeyArray | None = None,
+) -> list[SheafFit]:
+    """Fit each choice on shared axes: of pairs (a, b), or of (x,) in groups numbered from 0."""
     n, d = len(sides) * sides[0].shape[-2], sides[0].shape[-1]
     for restriction, k, m in choices:
-        check_options(n, d, k, m, restriction, CLOSED_FORMS)
-    contrastive = any(choice.restriction == "contrastive" for choice in choices)
-    others = as_float(negatives) if negatives is not None and contrastive else None
-    with lapack_threads(min(n, d)):
-        return in_enough_precision(partial(_fit, choices=tuple(choices)), sides, groups, others)
+        check_options(n, d, k, m, restriction, RESTRICTIONS)
+    names = [choice.restriction for choice in choices]
+    if "learned" in names and key is None:
+        raise ValueError("The learned map is trained at random: pass key=jax.random.key(seed).")
+    others = as_float(negatives) if negatives is not None and "contrastive" in names else None
+    starts = tuple(
+        choice._replace(restriction="whitened") if choice.restriction == "learned" else choice
+        for choice in choices
+    )
+    fits = _fit_closed(sides, groups, others, starts)
+    for i in (i for i, name in enumerate(names) if name == "learned"):
+        from core_jax.sheaf.learned import learn  # Flax and optax are slow to import
+
+        assert key is not None
+        ids = np.tile(np.arange(n // 2), 2) if groups is None else groups
+        fits[i] = learn(fits[i], jnp.concatenate(sides, axis=-2), ids, key)
+    return fits
+
+
+def fit_from_moments(
+    choice: Choice,
+    moments: Moments,
+    axes: Float[Array, "d k"],
+    mean: Float[Array, " d"],
+    coordinate_variances: Float[Array, " d"],
+) -> SheafFit:
+    restriction, k, m = choice
+    top = moments.leading(k)
+    parts = (axes[:, :k], CLOSED_FORMS[restriction](top), top.within, top.variances)
+    return decompose(*parts, mean, coordinate_variances, m=m, restriction=restriction)
+
+
+def _fit_closed(
+    sides: tuple[Array, ...],
+    groups: Int[np.ndarray, " n"] | None,
+    negatives: Array | None,
+    choices: tuple[Choice, ...],
+) -> list[SheafFit]:
+    *batch, pairs, d = sides[0].shape
+    solve = partial(_fit, choices=choices)
+    traced = any(isinstance(x, jax.core.Tracer) for x in (*sides, negatives))
+    if groups is None and not batch and not traced and pairs >= max(MANY_PAIRS, d):
+        if jax.default_backend() == "cpu":
+            return in_enough_precision(partial(_fit_on_host, choices=choices), sides, negatives)
+        if sides[0].dtype == jnp.float32:
+            # So many pairs pin the axes down more finely than a float32 eigensolver does.
+            return in_float64(solve, sides, groups, negatives)
+    with lapack_threads(min(len(sides) * pairs, d)):
+        return in_enough_precision(solve, sides, groups, negatives)
+
+
+def _fit_on_host(
+    sides: tuple[Array, Array], negatives: Array | None, *, choices: tuple[Choice, ...]
+) -> tuple[list[SheafFit], Float[Array, " choices"]]:
+    a, b = map(np.asarray, sides)
+    cross = any(choice.restriction == "cca" for choice in choices)
+    sums = pair_sums(a, b, max(choice.k for choice in choices), cross=cross)
+    return _fit_sums(sums, a.dtype.type(len(a)), negatives, choices)
+
+
+@kernel("choices")
+def _fit_sums(
+    sums: PairSums, n: Any, negatives: Array | None, choices: tuple[Choice, ...]
+) -> tuple[list[SheafFit], Float[Array, " choices"]]:
+    axes, mean, coordinate_variances, *products = map(jnp.asarray, sums)
+    moments = moments_from_midpoints(n, *products).against(negatives, axes)
+    fits = [fit_from_moments(one, moments, axes, mean, coordinate_variances) for one in choices]
+    return fits, jnp.stack([fitted.condition for fitted in fits])
 
 
 @kernel("choices")
@@ -136,19 +204,13 @@ def _fit(
     negatives: Float[Array, "*#batch others d"] | None,
     *,
     choices: tuple[Choice, ...],
-) -> tuple[list[Decomposition], Float[Array, "choices *batch"]]:
-    def fit_one(inputs: tuple[tuple[Array, ...], Array | None]) -> list[Decomposition]:
+) -> tuple[list[SheafFit], Float[Array, "choices *batch"]]:
+    def fit_one(inputs: tuple[tuple[Array, ...], Array | None]) -> list[SheafFit]:
         x, negatives = inputs
         axes, scores, *summary = principal_axes(x, max(choice.k for choice in choices))
         moments = pair_moments(scores) if groups is None else group_moments(scores, groups)
         moments = moments.against(negatives, axes)
-
-        def under(restriction: str, k: int, m: int) -> Decomposition:
-            top = moments.leading(k)
-            parts = (axes[:, :k], CLOSED_FORMS[restriction](top), top.within, top.variances)
-            return decompose(*parts, *summary, m=m, restriction=restriction)
-
-        return [under(*choice) for choice in choices]
+        return [fit_from_moments(choice, moments, axes, *summary) for choice in choices]
 
     batch = sides[0].shape[:-2]
     if negatives is not None:

@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from core_jax.numerics import in_enough_precision, kernel, over_leading_axes, unit, with_ridge
-from core_jax.sheaf.decomposition import Decomposition
+from core_jax.sheaf.decomposition import SheafFit
 from core_jax.sheaf.moments import group_moments
 from core_jax.sheaf.restrictions import SHRINKAGE, generalized_axes
 
@@ -44,11 +44,11 @@ class Groups(NamedTuple):
 
 
 def learn(
-    start: Decomposition,
+    start: SheafFit,
     x: Float[Array, "*batch n d"],
     groups: Int[np.ndarray, " n"],
     key: PRNGKeyArray,
-) -> Decomposition:
+) -> SheafFit:
     """Refine a whitened decomposition. Leading axes are batched, each with its own noise.
 
     A run on 85% of the groups finds the step at which the rest are best retrieved. A second run
@@ -126,7 +126,7 @@ def _train(
 
 @kernel("sizes")
 def _train_batch(
-    start: Decomposition,
+    start: SheafFit,
     x: Float[Array, "*batch n d"],
     parts: list[Groups],
     held: int,
@@ -135,7 +135,7 @@ def _train_batch(
 ) -> Float[Array, "*batch k m"]:
     training, everything = parts
 
-    def one(start: Decomposition, x: Float[Array, "n d"], key: PRNGKeyArray) -> Float[Array, "k m"]:
+    def one(start: SheafFit, x: Float[Array, "n d"], key: PRNGKeyArray) -> Float[Array, "k m"]:
         z = (x - start.mean) @ start.axes
 
         def run(part: Groups, size: int) -> Float[Array, "checkpoints k m"]:
@@ -160,13 +160,13 @@ def _train_batch(
 
 @kernel()
 def _complete_batch(
-    start: Decomposition, weights: Float[Array, "*batch k m"]
-) -> tuple[Decomposition, Float[Array, " *batch"]]:
+    start: SheafFit, weights: Float[Array, "*batch k m"]
+) -> tuple[SheafFit, Float[Array, " *batch"]]:
     learned = over_leading_axes(_complete, weights.ndim - 2)(start, weights)
     return learned, learned.condition
 
 
-def _complete(start: Decomposition, readout: Float[Array, "k m"]) -> Decomposition:
+def _complete(start: SheafFit, readout: Float[Array, "k m"]) -> SheafFit:
     """Extend the readout to a map whose Laplacian has it as H⁰.
 
     The other k − m columns are whitened, and orthogonal to it under the shrunk C_W, so L is block

@@ -27,8 +27,11 @@ class Moments(NamedTuple):
         """Use the differences of labelled non-paraphrases, if any, for `negative`."""
         if negatives is None:
             return self
-        projected = negatives @ axes
-        return self._replace(negative=projected.T @ projected / len(projected))
+        return self._replace(negative=second_moment(negatives @ axes))
+
+
+def second_moment(x: Float[Array, "*batch n k"]) -> Float[Array, "*batch k k"]:
+    return x.mT @ x / x.shape[-2]
 
 
 def pair_moments(scores: Float[Array, "two_n k"]) -> Moments:
@@ -61,6 +64,21 @@ def group_moments(scores: Float[Array, "n k"], groups: Int[Array, " n"]) -> Mome
     return moments_from_sums(
         float(n), (scores * scores).mean(0), edges, *sums, sum_of_earlier.T @ b
     )
+
+
+def moments_from_midpoints(
+    n: Float[Array, ""],
+    variances: Float[Array, " k"],
+    shift: Float[Array, " k"],
+    ss: Float[Array, "k k"],
+    sd: Float[Array, "k k"],
+    dd: Float[Array, "k k"],
+) -> Moments:
+    """From n pairs' sums of products of s = (a + b)/2, centred, and δ, whose mean is `shift`."""
+    centred = dd - n * jnp.outer(shift, shift)
+    first, second = (ss + sign * (sd + sd.T) / 2 + centred / 4 for sign in (1, -1))
+    cross = ss + (sd.T - sd) / 2 - centred / 4
+    return moments_from_sums(2 * n, variances, n, dd, first, second, cross)
 
 
 def moments_from_sums(

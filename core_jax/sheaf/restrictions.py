@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from core_jax.numerics import eigh_descending, unit, with_ridge
+from core_jax.numerics import eigh_descending, signs, unit, with_ridge
 from core_jax.sheaf.moments import Moments
 
 Square = Float[Array, "k k"]
@@ -20,6 +20,7 @@ SHRINKAGE = 0.1
 # them. It must be large enough to decide that in place of rounding.
 CCA_RIDGE = 1e-3
 CONTRASTIVE_RIDGE = 1e-6
+RIDGE = 0.5  # ε of the ridge map, as a share of the mean variance
 
 
 def pca(moments: Moments) -> Square:
@@ -43,6 +44,11 @@ def whitened(moments: Moments) -> Square:
     return whitened_transform(moments.variances)
 
 
+def ridge(moments: Moments) -> Square:
+    """(C_T + εI)^(−½): it whitens the strong axes, but does not blow up the weak ones."""
+    return whitened_transform(moments.variances + RIDGE * moments.variances.mean())
+
+
 def whitened_transform(variances: Float[Array, " k"]) -> Square:
     """C_T^(−½). An axis without variance is left at zero."""
     return jnp.diag(jnp.where(variances > 0, variances**-0.5, 0))
@@ -55,6 +61,7 @@ CLOSED_FORMS: dict[str, Callable[[Moments], Square]] = {
     "contrastive": contrastive,
     "whitened": whitened,
     "fisher": whitened,
+    "ridge": ridge,
 }
 
 
@@ -65,6 +72,17 @@ def laplacian(transform: Square, within: Square, restriction: str) -> Square:
     if restriction in ("whitened", "learned"):
         within = with_ridge(within, SHRINKAGE)
     return transform.T @ within @ transform
+
+
+def ridge_content(transform: Square, within: Square, variances: Float[Array, " k"]) -> Square:
+    """The eigenvectors of Pᵀ(C_W/2 + εI)P, whose bottom is the ridge map's H⁰.
+
+    The bottom of L itself would be the axes that barely vary. With ε on both sides of the ratio
+    such an axis scores 1, so a direction must both vary and survive rephrasing.
+    """
+    noise = within / 2 + RIDGE * variances.mean() * jnp.eye(len(within), dtype=within.dtype)
+    vectors = jnp.linalg.eigh(transform.T @ noise @ transform)[1]
+    return vectors * signs(vectors)
 
 
 def generalized_axes(matrix: Square, metric: Square) -> Square:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from core_jax.numerics import as_float, cast_tree, eigh_descending, kernel, signs
-from core_jax.sheaf.decomposition import Decomposition, decompose
-from core_jax.sheaf.fit import check_options
-from core_jax.sheaf.moments import moments_from_sums
+from core_jax.sheaf.decomposition import SheafFit
+from core_jax.sheaf.fit import Choice, check_options, fit_from_moments
+from core_jax.sheaf.moments import moments_from_midpoints
 from core_jax.sheaf.restrictions import CLOSED_FORMS
 
 Square = Float[Array, "d d"]
@@ -45,6 +45,7 @@ class SheafFitter:
     def update(
         self, a: Float[ArrayLike, "pairs d"], b: Float[ArrayLike, "pairs d"]
     ) -> "SheafFitter":
+        """Add the pairs (aᵢ, bᵢ), and return this fitter."""
         with jax.enable_x64(True):
             a, b = as_float(a), as_float(b)
             if a.shape != b.shape or a.ndim != 2:
@@ -64,7 +65,7 @@ class SheafFitter:
                 self._add(other._sums)
         return self
 
-    def fit(self, k: int = 128, m: int = 20, restriction: str = "pca") -> Decomposition:
+    def fit(self, k: int = 128, m: int = 20, restriction: str = "pca") -> SheafFit:
         """What `fit_sheaf` would give on all the pairs so far, for a closed-form map."""
         if self._sums is None:
             raise ValueError("The fitter has no pairs yet: call update first.")
@@ -109,15 +110,11 @@ def _merged(x: _Sums, y: _Sums) -> _Sums:
 
 
 @kernel("k", "m", "restriction")
-def _solve(sums: _Sums, k: int, m: int, restriction: str) -> Decomposition:
+def _solve(sums: _Sums, k: int, m: int, restriction: str) -> SheafFit:
     within = sums.dd + sums.n * jnp.outer(sums.delta, sums.delta)
     total = (sums.ss + within / 4) / sums.n
     variances, axes = eigh_descending(total, k)
     axes = axes * signs(axes)
-    within, ss, sd, dd = (axes.T @ x @ axes for x in (within, sums.ss, sums.sd, sums.dd))
-    first, second = (ss + sign * (sd + sd.T) / 2 + dd / 4 for sign in (1, -1))
-    cross = ss + (sd.T - sd) / 2 - dd / 4
-    moments = moments_from_sums(2 * sums.n, variances, sums.n, within, first, second, cross)
-    transform = CLOSED_FORMS[restriction](moments)
-    statistics = (moments.within, variances, sums.s, jnp.diagonal(total))
-    return decompose(axes, transform, *statistics, m=m, restriction=restriction)
+    products = (axes.T @ x @ axes for x in (sums.ss, sums.sd, within))
+    moments = moments_from_midpoints(sums.n, variances, sums.delta @ axes, *products)
+    return fit_from_moments(Choice(restriction, k, m), moments, axes, sums.s, jnp.diagonal(total))

@@ -18,6 +18,7 @@ from core_jax.stats.intervals import (
 )
 from core_jax.stats.resampling import (
     block_size,
+    cluster_ids,
     draw_counts,
     draw_indices,
     in_blocks,
@@ -40,9 +41,18 @@ def bootstrap_mean(
 ) -> Interval:
     """The mean over the first axis. All statistics share one set of resamples.
 
-    With `clusters`, one label a case, whole clusters are resampled.
+    Args:
+        values: One row a case.
+        key: Seeds the resamples.
+        clusters: A label for each case. Cases with one label are resampled together.
+        n_resamples: How many.
+        method: "bca", "percentile" or "basic".
+        confidence: The interval's level.
+
+    Returns:
+        The estimate and the ends of its interval.
     """
-    ids, n = _cluster_ids(clusters, values)
+    ids, n = cluster_ids(clusters, values)
     return _ratio_of_sums(as_float(values), None, key, ids, n, n_resamples, method, confidence)
 
 
@@ -56,10 +66,10 @@ def bootstrap_ratio(
     method: Method = "bca",
     confidence: float = 0.95,
 ) -> Interval:
-    """mean(x) / mean(y), with xᵢ and yᵢ resampled together."""
+    """mean(x) / mean(y), with xᵢ and yᵢ resampled together. Options are `bootstrap_mean`'s."""
     if np.shape(x) != np.shape(y):
         raise ValueError(f"x and y are paired, but have shapes {np.shape(x)} and {np.shape(y)}.")
-    ids, n = _cluster_ids(clusters, x)
+    ids, n = cluster_ids(clusters, x)
     return _ratio_of_sums(as_float(x), as_float(y), key, ids, n, n_resamples, method, confidence)
 
 
@@ -99,29 +109,50 @@ def bootstrap_crossed(
     return from_draws(estimate[None], errors[None], influence, method, confidence)[0]
 
 
-@kernel(*OPTIONS)
 def bootstrap_unpaired_ratio(
-    x: Float[Array, " n"],
-    y: Float[Array, " m"],
+    x: Float[ArrayLike, "n *statistics"],
+    y: Float[ArrayLike, "m *statistics"],
     *,
     key: PRNGKeyArray,
+    clusters: tuple[Shaped[ArrayLike, " n"], Shaped[ArrayLike, " m"]] | None = None,
     n_resamples: int = 10_000,
     method: Method = "bca",
     confidence: float = 0.95,
 ) -> Interval:
-    """mean(x) / mean(y) for two independent samples."""
-    check_options(min(len(x), len(y)), n_resamples, method, confidence)
-    x, y = x[:, None], y[:, None]
-    top, bottom = (
-        resampled_sums(v, k, n_resamples) / len(v)
-        for v, k in zip((x, y), jax.random.split(key), strict=True)
+    """mean(x) / mean(y) for two independent samples.
+
+    `clusters` holds labels for x and labels for y. The rest is as in `bootstrap_mean`.
+    """
+    ids, counts = zip(*map(cluster_ids, clusters or (None, None), (x, y)), strict=True)
+    samples = as_float(x), as_float(y)
+    return _unpaired_ratio(samples, ids, key, counts, n_resamples, method, confidence)
+
+
+@kernel("counts", *OPTIONS)
+def _unpaired_ratio(
+    samples: tuple[Array, Array],
+    clusters: tuple[Int[Array, " cases"] | None, ...],
+    key: PRNGKeyArray,
+    counts: tuple[int, ...],
+    n_resamples: int,
+    method: Method,
+    confidence: float,
+) -> Interval:
+    check_options(min(counts), n_resamples, method, confidence)
+
+    def means(v: Array, ids: Array | None, n: int, key: PRNGKeyArray) -> tuple[Array, ...]:
+        """Of all the cases, of each resample, and with each cluster left out."""
+        v = jnp.hstack([v.reshape(len(v), -1), jnp.ones((len(v), 1), v.dtype)])
+        v = v if ids is None else jax.ops.segment_sum(v, ids, n)
+        sums = (v.sum(0), resampled_sums(v, key, n_resamples), v.sum(0) - v)
+        return tuple(total[..., :-1] / total[..., -1:] for total in sums)
+
+    (x, x_drawn, x_out), (y, y_drawn, y_out) = map(
+        means, samples, clusters, counts, jax.random.split(key)
     )
-    estimate = x.mean(0) / y.mean(0)
-    x_out, y_out = ((v.sum() - v) / (len(v) - 1) for v in (x, y))
-    influence = jnp.concatenate(
-        list(map(jackknife_influence, (x_out / y.mean(), x.mean() / y_out)))
-    )
-    return from_draws(estimate, (top / bottom - estimate).T, influence, method, confidence)[0]
+    influence = jnp.concatenate([jackknife_influence(v) for v in (x_out / y, x / y_out)])
+    interval = from_draws(x / y, (x_drawn / y_drawn - x / y).T, influence, method, confidence)
+    return jax.tree.map(lambda v: v.reshape(samples[0].shape[1:]), interval)
 
 
 @kernel("statistic", *OPTIONS)
@@ -164,16 +195,6 @@ def bootstrap(
     return jax.tree.map(lambda v: v.reshape(estimate.shape), interval)
 
 
-def _cluster_ids(clusters: Any, values: Any) -> tuple[Int[np.ndarray, " n"] | None, int]:
-    n = np.shape(values)[0]
-    if clusters is None:
-        return None, n
-    labels, ids = np.unique(np.asarray(clusters), return_inverse=True)
-    if ids.shape != (n,):
-        raise ValueError(f"clusters must hold one label for each of the {n} cases.")
-    return ids, len(labels)
-
-
 @kernel("n", *OPTIONS)
 def _ratio_of_sums(
     x: Float[Array, "cases *statistics"],
@@ -197,7 +218,10 @@ def _ratio_of_sums(
             # Measured from the first case, all-equal data gives exactly that value.
             estimate, y = x[0] + (x - x[0]).mean(0), jnp.ones((cases, 1), x.dtype)
         else:
+            # A GPU's division can be off in the last place, which one Newton step mends.
             estimate = x.sum(0) / y.sum(0)
+            step = (x - estimate * y).sum(0) / y.sum(0)
+            estimate = jnp.where(jnp.isfinite(step), estimate + step, estimate)
         # Resampling residuals keeps a large mean from swamping the error in float32.
         residual = x - estimate * y
         if clusters is not None:

@@ -9,7 +9,13 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float, Int
 
+from core_jax.numerics import rounding
+
 Method = Literal["percentile", "basic", "bca"]
+
+# A draw this near the estimate, as a share of a typical draw's distance, ties with it. That is far
+# above the rounding of a sum, and so narrow that it makes no difference to continuous data.
+TIE = 1e-3
 
 
 @jax.tree_util.register_dataclass
@@ -42,6 +48,7 @@ def from_draws(
     confidence: float,
 ) -> Interval:
     """`errors` are the draws minus the estimate. BCa also needs `jackknife_influence`."""
+    errors = jnp.where(jnp.abs(errors) <= rounding(estimate)[:, None] / 2, 0, errors)
     tails = jnp.array([1 - confidence, 1 + confidence], errors.dtype) / 2
     levels = jnp.broadcast_to(tails, (len(estimate), 2))
     if method == "bca":
@@ -51,9 +58,8 @@ def from_draws(
     if method == "basic":
         low, high = -high, -low
     # A bound of exactly zero must not come out as a rounding error of either sign.
-    rounding = 8 * jnp.finfo(estimate.dtype).eps * jnp.abs(estimate)
-    bounds = (estimate + low, estimate + high)
-    return Interval(estimate, *(jnp.where(jnp.abs(b) < rounding, 0, b) for b in bounds))
+    bounds, zero = (estimate + low, estimate + high), 2 * rounding(estimate)
+    return Interval(estimate, *(jnp.where(jnp.abs(b) < zero, 0, b) for b in bounds))
 
 
 def jackknife_influence(
@@ -69,8 +75,10 @@ def _bca_levels(
     tails: Float[Array, " 2"],
 ) -> Float[Array, "statistics 2"]:
     # Ties count half, as they must for discrete data; all-equal data then has no bias.
-    half_step = 0.5 / errors.shape[1]
-    bias = ndtri(((1 - jnp.sign(errors).mean(1)) / 2).clip(half_step, 1 - half_step))[:, None]
+    half_step, sizes = 0.5 / errors.shape[1], jnp.abs(errors)
+    typical = jnp.where(jnp.isfinite(sizes), sizes, 0).mean(1, keepdims=True)
+    sides = jnp.sign(errors) * (sizes > TIE * typical)
+    bias = ndtri(((1 - sides.mean(1)) / 2).clip(half_step, 1 - half_step))[:, None]
     scale = jnp.abs(influence).max(0)
     scaled = influence / jnp.where(scale > 0, scale, 1)
     acceleration = (scaled**3).sum(0) / (6 * (scaled**2).sum(0).clip(min=1) ** 1.5)

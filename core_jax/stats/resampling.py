@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from core_jax.devices import sharded
@@ -18,6 +20,17 @@ MOST_FOR_TWO_DIGITS = 2048  # 2⁻³² is then under a thousandth of the chance 
 
 def block_size() -> int:
     return CPU_BLOCK if jax.default_backend() == "cpu" else GPU_BLOCK
+
+
+def cluster_ids(clusters: Any, values: Any) -> tuple[Int[np.ndarray, " n"] | None, int]:
+    """Labels as numbers from 0, or None if no two cases share one; and how many there are."""
+    n = np.shape(values)[0]
+    if clusters is None:
+        return None, n
+    labels, ids = np.unique(np.asarray(clusters), return_inverse=True)
+    if ids.shape != (n,):
+        raise ValueError(f"clusters must hold one label for each of the {n} cases.")
+    return None if len(labels) == n else ids, len(labels)
 
 
 def in_blocks(

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
 from core_jax.numerics import kernel, unit
+from core_jax.subspaces.words import tfidf, unit_rows
 
 QUERIES_AT_ONCE = 1024
 
@@ -46,10 +47,9 @@ def retrieve_in(
 def retrieve_tfidf(counts: sparse.csr_array, task: Task) -> Float[Array, "queries 2"]:
     """The same from word counts, with smoothed inverse document frequencies and unit rows."""
     members, member_facts, queries, query_facts, relations = jax.device_get(task)
-    frequency = (counts > 0).sum(0)
-    weighted = _unit_rows(counts * (1 + np.log((1 + counts.shape[0]) / (1 + frequency))))
+    weighted = tfidf(counts)
     shape = (len(relations), counts.shape[0])
-    centroids = _unit_rows(
+    centroids = unit_rows(
         sparse.csr_array((np.ones(len(members)), (member_facts, members)), shape) @ weighted
     )
     hits = []
@@ -76,8 +76,3 @@ def _hits(
 
 
 _block_hits = kernel()(jax.vmap(_hits, in_axes=(0, 0, None)))
-
-
-def _unit_rows(matrix: sparse.sparray) -> sparse.csr_array:
-    norms = np.sqrt((matrix * matrix).sum(1))
-    return sparse.csr_array(matrix * (1 / np.where(norms > 0, norms, 1))[:, None])

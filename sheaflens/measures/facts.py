@@ -1,14 +1,12 @@
 """Facts as groups of texts, their split, and the retrieval task on held-out ones."""
 
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 from jaxtyping import Int
-from scipy import sparse
 
 from core_jax.subspaces.retrieval import Task
 from sheaflens.data import Fact
@@ -73,13 +71,3 @@ def completion_texts(facts: Sequence[Fact]) -> tuple[list[str], list[str]]:
     """The paper's target and source of steering: false completions, and true ones."""
     target = [f"{fact.prompt} {fact.counterfactual}" for fact in facts]
     return target, [f"{fact.prompt} {fact.answer}" for fact in facts]
-
-
-def word_counts(texts: Sequence[str]) -> sparse.csr_array:
-    vocabulary: dict[str, int] = {}
-    cells = [
-        (row, vocabulary.setdefault(word, len(vocabulary)))
-        for row, text in enumerate(texts)
-        for word in re.findall(r"\w+", text.casefold()) or [text]
-    ]
-    return sparse.csr_array((np.ones(len(cells)), np.array(cells).T))

@@ -10,9 +10,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 import core_jax
 from core_jax.subspaces import retrieval
 from core_jax.subspaces.leace import Eraser, fit_leace, pair_distances
-from sheaflens.measures.facts import FactRows, word_counts
+from sheaflens.measures.facts import FactRows
 from sheaflens.measures.findings import Findings
 from sheaflens.measures.pairs import Vectors
+from sheaflens.measures.words import word_counts
 from sheaflens.objects.decomposition import Decomposition
 from sheaflens.protocols import Protocol
 

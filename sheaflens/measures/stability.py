@@ -1,16 +1,22 @@
-"""The spectrum of a decomposition, and how far to trust its subspaces."""
+"""Whether other pairs would give the same subspaces, and whether that is due to the pairing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Float
 
-import core_jax
-from core_jax import Decomposition
-from core_jax.sheaf.stability import split_overlaps
-from sheaflens.measures.findings import Figures
-from sheaflens.measures.pairs import PairVectors
+from core_jax import Interval, bootstrap_unpaired_ratio
+from core_jax.sheaf.fit import Choice
+from core_jax.sheaf.refits import Frames, frames_of
+from core_jax.sheaf.stability import content_energies, halves, split_overlaps
+from sheaflens.measures.grid import Cells, Grid, p_figures, scrambled_test
+from sheaflens.results.answer import LARGE_RATIO, Answer, judge
+from sheaflens.results.details.stability import ENDS, STABLE, SizeCell, StabilityDetails
 from sheaflens.results.figure import Figure
+from sheaflens.results.part import Part
 from sheaflens.settings import supported_k
 
 GRID_K = (32, 64, 128, 256)
@@ -18,81 +24,131 @@ GRID_M = (5, 10, 20, 50)
 FEWEST_IN_GRID = 48
 
 
-def add_spectrum(findings: Figures, dec: Decomposition) -> None:
-    """The spectrum's figures, without intervals."""
-    dec = jax.device_get(dec)
-    values = dec.eigenvalues
-    findings.details["spectrum"] = {"eigenvalues": values}
-    findings.add("spectrum.gap", values[-1] / values[0])
-    findings.add("spectrum.top_share", values[-1] / values.sum())
-    findings.add("spectrum.min", values[0])
-    findings.add("spectrum.max", values[-1])
-    findings.add("spectrum.trace", values.sum())
-    findings.add("spectrum.variance_kept", dec.variance_kept)
+@dataclass(frozen=True)
+class Stability:
+    """Fits on disjoint sets of `pairs` pairs. `ends` is H⁰ and then H¹."""
 
+    pairs: int
+    choice: Choice
+    overlaps: Float[np.ndarray, "ends splits"]
+    scrambled: Float[np.ndarray, "ends orders"]  # of the first split; the true pairing is first
+    held_out_energy: Interval  # in H⁰, over that of the fitted pairs
+    by_size: Sequence[SizeCell] | None = None
 
-def measure_spectrum(
-    findings: Figures, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray
-) -> None:
-    add_spectrum(findings, dec)
-    if dec.restriction == "learned" or dec.k > len(vectors.fitted[0]) - 2:
-        findings.notes.append(
-            "The spectrum has no intervals: they need a closed-form map and more pairs than k + 1."
+    def part(self) -> Part:
+        figures, answers = {}, {}
+        for name, splits, drawn in zip(ENDS, self.overlaps, self.scrambled, strict=True):
+            null = float(drawn[1:].mean()) if len(drawn) > 1 else None
+            figures[f"stability.{name}"] = _over_splits(splits, null)
+            if null is not None:
+                answers[f"stability.{name}"] = self._answer(name, splits.mean(), drawn)
+        figures["stability.held_out_energy"] = Figure.of(self.held_out_energy, null=1)
+        _, k, m = self.choice
+        details = StabilityDetails(
+            self.pairs, k, m, self.overlaps.tolist(), list(self.by_size or ()), bool(answers)
         )
-        return
-    found = core_jax.spectrum_intervals(dec, *vectors.fitted, key=key, negatives=vectors.negatives)
-    findings.add("spectrum.gap", found.gap)
-    findings.add("spectrum.top_share", found.top_share)
-    findings.add("spectrum.min", found.eigenvalues[0])
-    findings.add("spectrum.max", found.eigenvalues[-1])
-    findings.details["spectrum"].update(low=found.eigenvalues.low, high=found.eigenvalues.high)
+        needs = f"The stability grid needs {2 * FEWEST_IN_GRID} pairs or more."
+        notes = [needs] if self.by_size is not None and not self.by_size else []
+        return Part(figures | p_figures(answers), answers, {"stability": details}, notes)
 
-
-def measure_stability(
-    findings: Figures, dec: Decomposition, vectors: PairVectors, key: PRNGKeyArray, *, grid: bool
-) -> None:
-    """Split-half overlap, whose interval is its range over splits, and held-out H⁰ energy."""
-    a, b = vectors.everything()
-    half = min(len(a) // 2, len(vectors.fitted[0]))
-
-    def fits(size: int, k: int, m: int) -> Decomposition:
-        return core_jax.disjoint_fits(
-            a,
-            b,
-            key=key,
-            size=size,
-            k=k,
-            m=m,
-            restriction=dec.restriction,
-            negatives=vectors.negatives,
+    def _answer(self, name: str, overlap: float, drawn: Float[np.ndarray, " orders"]) -> Answer:
+        null = drawn[1:].mean()
+        size = (
+            f"Two fits on separate sets of {self.pairs:,} pairs share {overlap:.2f} of it, and "
+            f"fits on scrambled pairs {null:.2f}."
         )
+        if overlap < STABLE:
+            size += " That is under half, so its single directions mean little."
+        question = f"Do other paraphrases give the same {ENDS[name]}, more than scrambled ones do?"
+        large = overlap >= LARGE_RATIO * null
+        return judge(question, [scrambled_test(drawn)], size=size, large=large)
 
-    k = min(dec.k, supported_k(half))
-    m = min(dec.m, k // 2)
-    overlaps = split_overlaps(fits(half, k, m), m)
-    for name, figure in _overlap_figures(overlaps, m / a.shape[1]).items():
-        findings.summary[f"stability.{name}"] = figure
-    energies = (dec.h0_energy(*part) for part in (vectors.held_out, vectors.fitted))
-    ratio = core_jax.bootstrap_unpaired_ratio(*energies, key=key)
-    findings.add("stability.held_out_energy", ratio, null=1)
-    findings.details["stability"] = {"pairs": half, "k": k, "m": m, "overlaps": overlaps}
-    if not grid:
-        return
-    cells = findings.details["stability"]["grid"] = []
+
+def measure_stability(grid: Grid, by_size: bool = False) -> Cells[Stability]:
+    """Split-half overlap and held-out H⁰ energy. `by_size` adds fewer pairs, and other k and m."""
+    rows = halves(grid.key, grid.clusters, min(len(grid.clusters) // 2, grid.n_fitted))
+    half = rows.shape[-1]
+    choices = grid.choices_for(half)
+    found = split_overlaps(_frames(grid, rows, choices), choices, grid.key, grid.scrambles)
+    scores = (grid.held_out_scores, grid.frame.scores)
+    ratio = jax.device_get(
+        bootstrap_unpaired_ratio(
+            *(content_energies(grid.refits, x) for x in scores),
+            key=grid.key,
+            clusters=(grid.clusters[grid.n_fitted :], grid.clusters[: grid.n_fitted]),
+            n_resamples=grid.resamples,
+        )
+    )
+    sized = _by_size(grid, half) if by_size else grid.cells(lambda *_: None)  # type: ignore[arg-type,return-value]
+
+    def record(*cell: int) -> Stability:
+        figures = (found.splits[cell], found.scrambled[cell], ratio[cell])
+        return Stability(half, choices[cell[1]], *figures, sized[cell[0]][cell[1]])
+
+    return grid.cells(record)
+
+
+def _frames(grid: Grid, rows: np.ndarray, choices: Sequence[Choice]) -> Frames:
+    subsets = rows.reshape(-1, rows.shape[-1])
+    return frames_of(*grid.everything, grid.negatives, subsets, max(k for _, k, _ in choices))
+
+
+def _by_size(grid: Grid, half: int) -> Cells[list[SizeCell]]:
+    cells: Cells[list[SizeCell]] = grid.cells(lambda *_: [])
+    width, names = grid.fitted[0].shape[-1], [choice.restriction for choice in grid.choices]
     for size in (n for n in (half // 8, half // 4, half // 2, half) if n >= FEWEST_IN_GRID):
-        for k in (k for k in GRID_K if k <= min(supported_k(size), a.shape[1])):
-            sizes = [m for m in GRID_M if m <= k // 2]
-            fitted = fits(size, k, sizes[-1])
-            for m in sizes:
-                figures = _overlap_figures(split_overlaps(fitted, m), m / a.shape[1])
-                cell = {"pairs": size, "k": k, "m": m, "gap": jnp.median(fitted.gap)}
-                cells.append(cell | {name: vars(figure) for name, figure in figures.items()})
-    if not cells:
-        findings.notes.append(f"The stability grid needs {2 * FEWEST_IN_GRID} pairs or more.")
+        ks = [k for k in GRID_K if k <= min(supported_k(size), width)]
+        asked = [
+            (column, Choice(name, k, m))
+            for column, name in enumerate(names)
+            for k in ks
+            for m in GRID_M
+            if m <= k // 2
+        ]
+        if not asked:
+            continue
+        choices, rows = [choice for _, choice in asked], halves(grid.key, grid.clusters, size)
+        found = split_overlaps(_frames(grid, rows, choices), choices, grid.key, scrambles=0)
+        for row, i in np.ndindex(found.gaps.shape):
+            column, (_, k, m) = asked[i]
+            h0, h1 = (_over_splits(splits, m / width) for splits in found.splits[row, i])
+            cells[row][column].append(
+                SizeCell(rows.shape[-1], k, m, float(found.gaps[row, i]), h0, h1)
+            )
+    return cells
 
 
-def _overlap_figures(overlaps: Float[Array, "2 splits"], chance: float) -> dict[str, Figure]:
-    return {
-        name: Figure(float(row.mean()), float(row.min()), float(row.max()), chance, "range")
-        for name, row in zip(("h0", "h1"), np.asarray(overlaps), strict=True)
-    }
+def _over_splits(overlaps: Float[np.ndarray, " splits"], null: float | None) -> Figure:
+    spread = (overlaps.mean(), overlaps.min(), overlaps.max())
+    return Figure.of(Interval(*spread), null, "range")
+
+
+# Going, once their callers have moved to measure_grid.
+_measure_stability = measure_stability
+
+
+def old_call(findings: Any, dec: Any, vectors: Any, key: Any, measure: Any) -> None:
+    from sheaflens.measures.grid import fit_grid
+
+    seed = findings.settings.get("seed", 0)
+    fits = fit_grid([vectors], [Choice(dec.restriction, dec.k, dec.m)], seed)
+    vars(fits)["key"] = key
+    findings.take(measure(fits)[0][0].part())
+
+
+def measure_stability(first: Any, *rest: Any, grid: bool = False, **options: Any) -> Any:
+    if isinstance(first, Grid):
+        return _measure_stability(first, *rest, **options)
+    return old_call(first, *rest, lambda fits: _measure_stability(fits, grid))
+
+
+def measure_spectrum(*old: Any) -> None:
+    from sheaflens.measures import spectrum
+
+    old_call(*old, spectrum.measure_spectrum)
+
+
+def add_spectrum(findings: Any, dec: Any) -> None:
+    from sheaflens.measures.spectrum import Spectrum
+
+    findings.take(Spectrum(dec.eigenvalues, dec.gap, dec.variance_kept).part())

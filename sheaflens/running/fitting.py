@@ -1,54 +1,121 @@
 """Read paraphrases, and fit a decomposition."""
 
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-import core_jax
+from core_jax.sheaf.fit import Choice, fit_each
+from core_jax.stats.splits import clusters_of
 from frontend_torch import Model, Pooling
+from sheaflens.data import text_key, without_repeats
 from sheaflens.errors import InputError
 from sheaflens.objects.decomposition import Decomposition, located
 from sheaflens.running.activations import capture
 from sheaflens.settings import Settings
 
+Group = tuple[str, ...]
+
 
 def decompose(
     model: Model,
-    pairs: Sequence[Sequence[str]],
+    pairs: Iterable[Sequence[str]],
     layer: int | None = None,
     k: int | None = None,
     m: int | None = None,
     *,
-    restriction: str = "pca",
+    restriction: str | None = None,
     protocol: str = "default",
     pooling: Pooling = "mean",
-    negatives: Sequence[Sequence[str]] | None = None,
+    negatives: Iterable[Sequence[str]] | None = None,
     seed: int = 0,
 ) -> Decomposition:
-    """Fit H⁰ and H¹ on all the pairs given, or on groups of two or more paraphrases.
+    """Fit H⁰ and H¹ on all the paraphrases given.
 
-    For N pairs, k defaults to min(128, 2N/3) and m to min(20, k/4). The contrastive map uses
-    `negatives`, which default to the labelled non-paraphrases that `read_pairs` found.
+    Repeats, reversed repeats and pairs of one text are left out, and a warning counts them.
+
+    Args:
+        model: What `load_model` returns.
+        pairs: Pairs of texts, or groups of two or more paraphrases.
+        layer: The residual stream after this many blocks. Default: two thirds of the way up.
+        k: How many principal axes the map keeps. Default: min(128, 2N/3) for N pairs.
+        m: The size of H⁰ and of H¹. Default: min(20, k/4).
+        restriction: The map. Default: "ridge", or "pca" under the paper's protocol.
+        protocol: "default", or "paper" for the published one.
+        pooling: "mean" or "last".
+        negatives: Non-paraphrases, for the contrastive map. Default: those that `read_pairs` found.
+        seed: Seeds the learned map.
+
+    Returns:
+        A decomposition that knows its model and layer.
+
+    Example:
+        >>> decompose(model, read_pairs(), layer=8).h0.shape
+        (768, 20)
     """
     settings = Settings(layer, k, m, restriction, protocol, pooling, seed=seed)
-    if any(isinstance(group, str) or len(group) < 2 for group in pairs):
-        raise InputError("Give a list of pairs, or of groups of two or more paraphrases.")
-    k, m = settings.dimensions(sum(len(group) - 1 for group in pairs), model.width)
-    layer = model.layer(layer)
+    layer = model.layer(settings.layer)
     if negatives is None:
         negatives = getattr(pairs, "negatives", ())
-    others = sides(negatives if restriction == "contrastive" else ())
-    grouped = any(len(group) > 2 for group in pairs)
-    lists = [[text for group in pairs for text in group]] if grouped else sides(pairs)
-    (*x, c, d), origin = capture(model, [*lists, *others], [layer], protocol, pooling)[layer]
-    differences, key = c - d if len(c) else None, jax.random.key(seed)
-    if grouped:
-        ids = jnp.array([i for i, group in enumerate(pairs) for _ in group])
-        fitted = core_jax.fit_groups(x[0], ids, k, m, restriction, negatives=differences, key=key)
-    else:
-        fitted = core_jax.fit_sheaf(x[0], x[1], k, m, restriction, negatives=differences, key=key)
-    return located(fitted, origin)
+    others = as_groups(negatives if settings.map == "contrastive" else (), most=2)
+    groups, left_out = without_repeats(as_groups(pairs))
+    if any(len(group) > 2 for group in groups):
+        inner = [without_repeats(group) for group in groups]
+        groups = [tuple(texts) for texts, _ in inner]
+        left_out += Counter({"repeated within a group": sum(n.total() for _, n in inner)})
+    if left_out:
+        warnings.warn(f"decompose left out {counted(left_out)}.", stacklevel=2)
+    choice = Choice(settings.map, *settings.dimensions(differences(groups), model.width))
+    ids = None
+    if any(len(group) > 2 for group in groups):
+        if len(groups) < 2:
+            raise InputError("One group has nothing to be told apart from: give several.")
+        ids = np.repeat(np.arange(len(groups), dtype=np.int32), list(map(len, groups)))
+    lists = sides(groups) if ids is None else [[text for group in groups for text in group]]
+    lists += sides(without_repeats(others)[0])
+    (*x, c, d), origin = capture(model, lists, [layer], protocol, pooling)[layer]
+    apart = c - d if len(c) else None
+    (fitted,) = fit_each(tuple(x), ids, [choice], apart, jax.random.key(settings.seed))
+    return located(fitted, origin, tuple(x), groups=ids, negatives=apart)
+
+
+def as_groups(given: Iterable[Sequence[str]], most: int | None = None) -> list[Group]:
+    """Tuples of two to `most` texts, or a refusal that says what is wrong."""
+    wanted = "a list of (text, text) pairs" + (
+        ", such as read_pairs returns" if most == 2 else ", or of groups of two or more paraphrases"
+    )
+
+    def listed(value: object) -> bool:
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set)
+
+    if not listed(given) or not all(map(listed, items := list(given))):
+        raise InputError(f"Give {wanted}.")
+    groups = [tuple(item) for item in items]
+    if len(groups) == 2 and len(groups[0]) > 2:
+        raise InputError(f"These are two lists of texts: give {wanted}, as list(zip(a, b)) does.")
+    for number, group in enumerate(groups, 1):
+        if not 2 <= len(group) <= (most or len(group)):
+            raise InputError(f"Item {number} has {len(group)} texts: give {wanted}.")
+        if not all(isinstance(text, str) and text.strip() for text in group):
+            raise InputError(f"Item {number} holds an empty text, or no text: give {wanted}.")
+    return groups
+
+
+def sentences(groups: Iterable[Sequence[str]]) -> list[Group]:
+    """The groups' texts, in the form in which two spellings of one sentence are equal."""
+    return [tuple(map(text_key, group)) for group in groups]
+
+
+def differences(groups: Iterable[Sequence[str]]) -> int:
+    """How many independent differences there are: after a ~ b and b ~ c, a ~ c adds none."""
+    keys = sentences(groups)
+    return len({key for group in keys for key in group}) - len(set(clusters_of(keys).tolist()))
+
+
+def counted(causes: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in causes.items())
 
 
 def sides(pairs: Sequence[Sequence[str]]) -> list[list[str]]:

@@ -16,11 +16,11 @@ from sheaflens.data import read_pairs
 from sheaflens.errors import InputError
 from sheaflens.measures.findings import Findings
 from sheaflens.measures.holes import Clouds, cloud_of, measure_holes, measure_kernel
-from sheaflens.measures.pairs import Pair, check_pairs
+from sheaflens.measures.splits import Pair
 from sheaflens.protocols import get_protocol
 from sheaflens.results.result import Result
 from sheaflens.running.activations import capture
-from sheaflens.running.fitting import sides
+from sheaflens.running.fitting import as_groups, sides
 from sheaflens.settings import FEWEST_PAIRS, Settings
 
 POINTS, FEWEST_POINTS, STALK = 200, 10, 8
@@ -90,7 +90,7 @@ def checked_inputs(
     draws: int,
 ) -> tuple[list[str], int, list[int]]:
     """The texts, k and the percentiles, after every check that needs no model."""
-    check_pairs(pairs)
+    as_groups(pairs, most=2)
     if (settings.m, settings.fit) != (None, None) or settings.restriction not in (None, "pca"):
         raise InputError("The topology study always uses PCA: leave m, fit and restriction unset.")
     # Paraphrases lie close together, which no Gaussian null allows for. So a pair gives one point.

@@ -94,6 +94,22 @@ def test_equal_data_gives_a_point(method):
         assert interval.low == interval.estimate == interval.high == values[0]
 
 
+@pytest.mark.parametrize("hits", [1, 3, 6, 9, 18])
+def test_bca_of_a_share_is_the_exact_one(hits):
+    n, x = 20, np.float32(np.arange(20) < hits)
+    law, errors = scipy.stats.binom(n, hits / n), x - hits / n
+    bias = scipy.stats.norm.ppf(law.cdf(hits) - law.pmf(hits) / 2)
+    z = bias + scipy.stats.norm.ppf([0.025, 0.975])
+    acceleration = (errors**3).sum() / (6 * (errors**2).sum() ** 1.5)
+    exact = law.ppf(scipy.stats.norm.cdf(bias + z / (1 - acceleration * z))) / n
+    for found in (
+        core_jax.bootstrap_mean(x, key=KEY, n_resamples=40_000),
+        core_jax.bootstrap_mean(x / 3 + 7, key=KEY, n_resamples=40_000),
+    ):
+        ends = np.array([found.low, found.high])
+        np.testing.assert_allclose(3 * (ends - 7) if ends[0] > 2 else ends, exact, atol=1e-4)
+
+
 def test_statistics_share_resamples_across_memory_blocks(monkeypatch):
     monkeypatch.setattr(bootstraps, "MOST_DRAWS", 4 * 999)
     x = np.random.default_rng(0).normal(size=41).astype(np.float32)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -8,8 +10,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint, proportion_effectsize
 
 import core_jax
-from core_jax.sheaf.discrimination import folds, probe
-from core_jax.stats.comparisons import p_from_interval
+from core_jax.stats.comparisons import p_from_interval, threshold_accuracy
 
 KEY = jax.random.key(0)
 
@@ -105,19 +106,30 @@ def test_samples_that_do_not_overlap_still_get_an_interval():
     )
 
 
-def test_the_probe_finds_a_gap_and_not_noise():
+def test_a_threshold_finds_a_gap_and_not_noise():
     low, high = np.random.default_rng(0).normal(size=(2, 5, 100))
-    assert probe(low, high + 10).estimate == 1
-    noise = probe(low, high)
+    assert threshold_accuracy(low, high + 10).estimate == 1
+    noise = threshold_accuracy(low, high)
     assert noise.low < 0.5 < noise.high
 
 
-def test_folds_never_test_what_they_train_on():
-    train, test = (
-        np.asarray(folds(np.arange(23.0)[:, None])[0]),
-        np.asarray(folds(np.arange(23.0)[:, None])[1]),
-    )
-    assert len(np.unique(test)) == 20
-    assert all(
-        sorted(np.r_[a, b].ravel()) == list(range(23)) for a, b in zip(train, test, strict=True)
-    )
+def test_rounding_breaks_no_tie():
+    rng = np.random.default_rng(0)
+    x, y = np.float32(rng.integers(2, 12, 30)), np.float32(rng.integers(1, 10, 50))
+    nudged = np.nextafter(x, np.inf)
+    assert core_jax.mann_whitney(nudged, y) == core_jax.mann_whitney(x, y)
+    assert core_jax.auc(nudged, y).estimate == core_jax.auc(x, y).estimate
+    matched, others = np.float32(rng.integers(1, 6, 20)), np.float32(rng.integers(2, 8, (19, 20)))
+    found = [
+        core_jax.discriminate(matched, np.nextafter(others, to), key=KEY, n_resamples=100).auc
+        for to in (others, np.float32(0), np.float32(9))
+    ]
+    assert found[0].estimate == found[1].estimate == found[2].estimate
+
+
+def test_copies_within_a_cluster_do_not_narrow_an_interval():
+    x, y = np.float32(np.random.default_rng(0).lognormal(size=(2, 30)))
+    labels = np.repeat(np.arange(30), 4)
+    for interval in (core_jax.auc, partial(core_jax.bootstrap_unpaired_ratio, key=KEY)):
+        once, copied = interval(x, y), interval(x[labels], y[labels], clusters=(labels, labels))
+        np.testing.assert_allclose((copied.low, copied.high), (once.low, once.high), rtol=1e-3)

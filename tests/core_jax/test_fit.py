@@ -11,7 +11,7 @@ from statsmodels.multivariate.cancorr import CanCorr
 
 import core_jax
 from core_jax.sheaf.axes import principal_axes
-from core_jax.sheaf.fit import RESTRICTIONS, Choice, _fit
+from core_jax.sheaf.fit import RESTRICTIONS, Choice, _fit, fit_choices
 from core_jax.sheaf.moments import group_moments
 
 KEY = jax.random.key(0)
@@ -131,6 +131,34 @@ def test_contrastive_and_fisher_solve_their_eigenproblems():
     np.testing.assert_allclose(dec.eigenvalues, expected, rtol=5e-3)
 
 
+def test_ridge_solves_its_two_eigenproblems():
+    a, b = paired(200, 24)
+    x = np.concatenate([a, b], dtype=float)
+    variances, axes = (part[..., -16:] for part in np.linalg.eigh(np.cov(x.T, bias=True)))
+    delta, ridge = (a - b) @ axes, variances.mean() / 2 * np.eye(16)
+    noise, total = delta.T @ delta / 400, np.diag(variances) + ridge
+    content = axes @ scipy.linalg.eigh(noise + ridge, total)[1][:, :4]
+    values, phrasing = scipy.linalg.eigh(noise, total)
+    dec = core_jax.fit_sheaf(a, b, 16, 4, "ridge")
+    assert max(sine(dec.h0, content), sine(dec.h1, axes @ phrasing[:, -4:])) < 1e-3
+    np.testing.assert_allclose(dec.eigenvalues, 2 * values, rtol=1e-3)
+    np.testing.assert_allclose(abs(dec.embed(a)), abs((a - x.mean(0)) @ content), atol=1e-2)
+    np.testing.assert_allclose(dec.h0_energy(a, b), (((a - b) @ content) ** 2).sum(1), atol=1e-2)
+
+
+def test_very_many_pairs_give_the_same_fits_by_their_own_route(monkeypatch):
+    a, b = paired(2500, 10)
+    a, b, negatives = a + 52, b + 50, paired(100, 10, 1)[0]
+    choices = [Choice(name, 8, 2) for name in ("ridge", "cca", "contrastive")]
+    usual = fit_choices(a, b, choices, negatives=negatives)
+    monkeypatch.setattr("core_jax.sheaf.fit.MANY_PAIRS", 2000)
+    monkeypatch.setattr("core_jax.sheaf.large.NUMBERS_AT_ONCE", 1)
+    for got, want in zip(fit_choices(a, b, choices, negatives=negatives), usual, strict=True):
+        assert max(sine(got.h0, want.h0), sine(got.h1, want.h1)) < 2e-3
+        for name in ("eigenvalues", "mean", "variance_kept"):
+            np.testing.assert_allclose(getattr(got, name), getattr(want, name), rtol=1e-3)
+
+
 def test_group_sums_equal_the_listed_edges():
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 12, 50)
@@ -185,6 +213,8 @@ def test_bad_arguments_are_named(options, message):
 
 def test_rows_that_do_not_fill_their_blocks_count_once():
     a, b = paired(4099, 10)
-    found, x = principal_axes((a, b), 4), np.concatenate([a, b]).astype(float)
+    with jax.default_matmul_precision("highest"):  # as in every kernel that calls it
+        found = principal_axes((a, b), 4)
+    x = np.concatenate([a, b]).astype(float)
     np.testing.assert_allclose(found.coordinate_variances, x.var(0), rtol=2e-5)
     np.testing.assert_allclose(found.scores, (x - x.mean(0)) @ np.asarray(found.axes), atol=1e-4)

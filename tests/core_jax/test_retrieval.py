@@ -8,7 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from core_jax.subspaces import retrieval
 from core_jax.subspaces.leace import fit_leace, pair_distances
 from sheaflens.data import read_facts
-from sheaflens.measures.facts import FactRows, word_counts
+from sheaflens.measures.facts import FactRows
+from sheaflens.measures.words import word_counts
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import core_jax
-from core_jax.sheaf.stability import split_overlaps
 
 KEY = jax.random.key(0)
 
@@ -14,11 +13,12 @@ KEY = jax.random.key(0)
 def test_planted_subspaces_are_stable_and_noise_is_not(noise, bounds):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(400, 30)) + rng.normal(size=(2, 400, 30)) * noise
-    overlaps = split_overlaps(core_jax.disjoint_fits(a, b, key=KEY, size=200, k=30, m=3), 3).mean(1)
+    fits = core_jax.disjoint_fits(a, b, key=KEY, size=200, k=30, m=3)
+    overlaps = np.array([core_jax.overlap(u[:, 0], u[:, 1]).mean() for u in (fits.h0, fits.h1)])
     assert bounds[0] < overlaps.min() and overlaps.max() < bounds[1]
 
 
-@pytest.mark.parametrize(("d", "restriction"), [(200, "pca"), (200, "cca"), (20, "whitened")])
+@pytest.mark.parametrize(("d", "restriction"), [(200, "pca"), (200, "cca"), (20, "ridge")])
 def test_refits_equal_fresh_fits(d, restriction):
     rng = np.random.default_rng(0)
     a, b = np.float32(rng.normal(size=(60, d)) + rng.normal(size=(2, 60, d)))

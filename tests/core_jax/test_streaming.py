@@ -7,7 +7,7 @@ import core_jax
 from bench.closed_forms import paraphrase_like
 
 
-@pytest.mark.parametrize("restriction", ["pca", "cca", "contrastive", "whitened"])
+@pytest.mark.parametrize("restriction", ["pca", "cca", "contrastive", "whitened", "ridge"])
 def test_updates_and_merges_equal_one_fit_under_a_large_offset(restriction):
     # On a grid of 1/16, so that adding the offset loses nothing.
     a, b = (np.round(16 * side) / 16 for side in paraphrase_like(3000, 20, 0))

@@ -5,6 +5,7 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, ORANGE, log_scale
 from sheaflens.report.section import Plot, Section, Table, fraction, number, percent, shown
+from sheaflens.results.details.discrimination import Energies, FoldDetails
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
@@ -16,7 +17,10 @@ TESTS = {
 
 
 def sections(result: Result) -> Iterator[Section]:
-    energies = result.details["energies"]
+    energies = result.detail("energies", Energies)
+    folds = result.detail("cross_validation", FoldDetails)
+    if energies is None:
+        return
 
     def draw(canvas: Any) -> None:
         import numpy as np
@@ -50,14 +54,16 @@ def sections(result: Result) -> Iterator[Section]:
         for name, label in TESTS.items()
         if f"{name}.ratio" in result.summary
     ]
+    if words := result.summary.get("discrimination.words.auc"):
+        rows.insert(1, ["the same, by word overlap", "–", shown(words, fraction), "–"])
+    tested = f" Cross-validation tested {folds.pairs:,} paraphrases." if folds else ""
     yield Section(
         "Paraphrases against other pairs",
         finding,
         "Energy is the squared distance between two texts under the restriction map. An AUC of 0.5 "
         "is chance. Random pairs differ in topic, so they are easy; labelled non-paraphrases share "
         "most of their words. The probe is one energy threshold, chosen on the other folds and "
-        "scored by balanced accuracy. Cross-validation tested "
-        f"{result.details['cross_validation']['pairs']:,} paraphrases.",
+        f"scored by balanced accuracy.{tested}",
         [Plot(draw, "Histograms of consistency energy", name="energies")],
         [Table(["other pairs", "energy ratio", "AUC", "probe"], rows)],
     )
