@@ -15,8 +15,8 @@ from sheaflens.errors import InputError
 from sheaflens.measures.assembly import assemble
 from sheaflens.measures.continuations import texts_part
 from sheaflens.measures.facts import completion_texts
-from sheaflens.measures.pairs import Pair
 from sheaflens.measures.scorers import Judge
+from sheaflens.measures.splits import Pair
 from sheaflens.measures.steering_scores import compare_facts, score_texts
 from sheaflens.measures.strength import random_pushes
 from sheaflens.measures.trait_gain import (

@@ -9,8 +9,8 @@ from frontend_torch import Decoding, Model, Site
 from sheaflens.data.prompts import Prompt
 from sheaflens.data.traits import Trait
 from sheaflens.errors import InputError, check_kind
-from sheaflens.measures.findings import Findings
-from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.measures.pairs import read_split
+from sheaflens.measures.splits import Pair, split_pairs
 from sheaflens.measures.strength import Meter
 from sheaflens.objects.comparison import Comparison
 from sheaflens.objects.decomposition import Decomposition
@@ -80,18 +80,18 @@ def prepare(
     layer = model.layer(given.layers[-1] if given and settings.layer is None else settings.layer)
     texts, add_bos = [prompt.text for prompt in prompts], get_protocol(settings.protocol).add_bos
     encode_prompts(model, texts, add_bos, decoding)
-    variants = comparison.variants((settings.restriction or "pca"), settings.protocol)
+    variants = comparison.variants(settings.map, settings.protocol)
     decs, fitted = _fits(model, plan, layer, variants)
     site, reading = Site.residual(layer), (settings.protocol, settings.pooling, decoding.chat)
     style = read_trait_at(model, trait, [site], *reading, texts)[site]
-    origin = decs[(settings.restriction or "pca")].origin if decs else style.origin
+    origin = decs[settings.map].origin if decs else style.origin
     vectors: dict[str, Vector] = {
         v.name: style.vector(decs.get(v.restriction), v.method, v.alpha, settings.seed)
         for v in variants
     }
     chosen = {
         "layer": layer,
-        "restriction": (settings.restriction or "pca") if decs else None,
+        "restriction": settings.map if decs else None,
         "prompts": len(prompts),
     }
     chosen |= {"alpha": None if comparison.kl else variants[0].alpha}
@@ -120,13 +120,11 @@ def prepare(
     parts += [exported(name, vectors[name]) for name in main]
     if given:
         vectors["imported"] = given
-        variants.append(
-            Variant("imported", "imported", (settings.restriction or "pca"), given.alpha, "main")
-        )
+        variants.append(Variant("imported", "imported", settings.map, given.alpha, "main"))
     steerings: dict[str, Steering | None] = {"none": None, **vectors}
     if comparison.ablations:
-        steerings["ablate_h1"] = Ablation(decs[(settings.restriction or "pca")], "h1")
-        steerings["ablate_h0"] = Ablation(decs[(settings.restriction or "pca")], "h0")
+        steerings["ablate_h1"] = Ablation(decs[settings.map], "h1")
+        steerings["ablate_h0"] = Ablation(decs[settings.map], "h0")
     return Prepared(steerings, vectors, variants, style, origin, meter, Part.join(*parts))
 
 
@@ -137,14 +135,11 @@ def _fits(
     settings, comparison = plan.settings, plan.comparison
     if not comparison.needs_fit:
         return {}, Part()
-    findings = Findings("steer", model)
-    split = split_pairs(
-        findings, plan.pairs, settings, contrastive="contrastive" in comparison.maps
-    )
+    split = split_pairs(model, plan.pairs, settings, contrastive="contrastive" in comparison.maps)
     read = read_split(model, split, [layer], settings, held_out=False)[layer]
     maps = dict.fromkeys(variant.restriction for variant in variants)
     decs = {name: read.fit(split.k, split.m, name, settings.seed) for name in maps}
     return decs, Part.join(
-        Part(notes=findings.notes, settings=findings.settings, data=findings._data),
-        Part(artifacts={"decomposition": decs[(settings.restriction or "pca")]}),
+        split.part(),
+        Part(artifacts={"decomposition": decs[settings.map]}),
     )

@@ -20,7 +20,7 @@ def study(model, comparison, facts=FACTS, **options):
 
 
 def test_the_study_scores_every_variant_and_keeps_every_text(tiny, tmp_path):
-    result = study(tiny(), sl.Comparison(alpha=1.0, alphas=[0, 1.0], maps=["pca", "whitened"]))
+    result = study(tiny(), sl.Comparison(alpha=1.0, alphas=[0, 1.0], maps=["ridge", "whitened"]))
     texts = result.details["continuations"]["texts"]
     assert len(texts) == 1 + 6 + 6 + 2 + 2 and all(len(row) == 20 for row in texts.values())
     for name in texts:
