@@ -133,13 +133,17 @@ class FitOptions:
     k: Annotated[int | None, option("Fit", "Edge dimension. Default: up to 128.")] = None
     m: Annotated[int | None, option("Fit", "Size of H⁰ and of H¹. Default: up to 20.")] = None
     restriction: Annotated[
-        str | None, option("Fit", "pca, cca, contrastive, whitened, learned or fisher.")
+        str | None,
+        option("Fit", "ridge (the default), pca, cca, contrastive, whitened, learned or fisher."),
     ] = None
     protocol: Annotated[
         Literal["default", "paper"], option("Fit", "paper pools attention sinks, as published.")
     ] = "default"
     pooling: Annotated[Literal["mean", "last"], option("Fit", "Default: mean.")] = "mean"
     fit: Annotated[int | None, option("Pairs", "How many to fit on. Default: up to 1,000.")] = None
+    held_out: Annotated[
+        int | None, option("Pairs", "How many to hold out. Default: a fifth, up to 200.")
+    ] = None
     shuffle: Annotated[bool, option("Pairs", "Shuffle before splitting (the default).")] = True
     seed: Annotated[int, option("Fit", "Seeds every random draw. Default: 0.")] = 0
 

@@ -18,7 +18,6 @@ from sheaflens.measures.ablation import Ablator, Effects, Family, Target
 from sheaflens.measures.influence_answers import REFITS, Case, answers_for, worth_refitting
 from sheaflens.measures.nulls import study_keys
 from sheaflens.objects.decomposition import Decomposition
-from sheaflens.objects.subspace import Subspace
 from sheaflens.protocols import get_protocol
 from sheaflens.results.answer import FEWEST_DRAWS, Answer, anywhere
 from sheaflens.results.details.influence import TARGETS, Ablated
@@ -161,13 +160,10 @@ def sheaf_targets(dec: Decomposition, names: Sequence[str], seed: int) -> list[T
         check_choice("target", name, ("h0", "h1"))
 
         def refits(count: int) -> jax.Array | None:
-            found = (
-                dec.scrambled(jax.random.key(seed), count) if hasattr(dec, "scrambled") else None
-            )
-            return found and found[name == "h1"]
+            found = dec.scrambled(jax.random.key(seed), count)
+            return None if found is None else found[name == "h1"]
 
-        basis = dec.h0 if name == "h0" else dec.h1
-        return Target(Subspace(basis, dec.layer, name, center=dec.center), refits)
+        return Target(dec.subspace(name), refits)
 
     return [target(name) for name in names or [""]]
 

@@ -13,9 +13,9 @@ from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.measures.ablation import Target
 from sheaflens.measures.assembly import assemble, used
 from sheaflens.measures.coordinates import coordinate_target
-from sheaflens.measures.findings import Findings
 from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
-from sheaflens.measures.pairs import Pair, read_split, split_pairs
+from sheaflens.measures.pairs import read_split
+from sheaflens.measures.splits import Pair, split_pairs
 from sheaflens.objects.decomposition import Decomposition
 from sheaflens.objects.subspace import Subspace
 from sheaflens.results.answer import FEWEST_DRAWS
@@ -141,18 +141,18 @@ def influence_study(
         range(model.n_layers + 1) if isinstance(layers, str) else () if layers is None else layers
     )
     chosen = sorted(set(map(model.layer, asked))) or [model.layer(settings.layer)]
-    profile, restriction = len(chosen) > 1, settings.restriction or "pca"
+    profile, restriction = len(chosen) > 1, settings.map
     n_controls = (FEWEST_DRAWS if profile else 20) if n_controls is None else n_controls
     effect = effect or ("l2" if target == "coordinates" else None)
     design = Design(settings.protocol, effect, n_controls=n_controls, seed=settings.seed)
-    findings = Findings("influence", model, **asdict(settings))
-    split = split_pairs(findings, pairs, settings)
+    split = split_pairs(model, pairs, settings)
+    resolved = {"layer": chosen if profile else chosen[0], "restriction": restriction}
+    inputs = [Part(settings=asdict(settings) | resolved), split.part()]
     if texts is None or isinstance(texts, int | np.integer):
         texts = split.test_texts(None if texts is None else int(texts), 20 if profile else 50)
     else:
-        findings.used("texts", list(texts))
+        inputs.append(used("texts", list(texts)))
     check_texts(len(texts))
-    findings.settings.update(layer=chosen if profile else chosen[0], restriction=restriction)
 
     targets, parts = [], []
     for vectors in read_split(model, split, chosen, settings, held_out=False).values():
@@ -165,6 +165,5 @@ def influence_study(
             targets += sheaf_targets(
                 dec, ("h0", "h1") if target == "both" else [target], settings.seed
             )
-    for part in (measure_influence(model, targets, texts, design).part(), *parts):
-        findings.take(part)
-    return findings.result()
+    found = measure_influence(model, targets, texts, design)
+    return assemble("influence", model, *inputs, found.part(), *parts)

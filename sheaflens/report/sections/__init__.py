@@ -9,7 +9,14 @@ from sheaflens.results.result import Result
 # Each module has `sections(result)`, which yields nothing for a part that was skipped. A study
 # that is not listed has one module, of its own name.
 TOPICS = {
-    "analyze": ("spectrum", "discrimination", "stability", "influence", "continuations"),
+    "analyze": (
+        "spectrum",
+        "discrimination",
+        "phrasing",
+        "stability",
+        "influence",
+        "continuations",
+    ),
     "retrieve": ("retrieval",),
     "steer": ("steering", "continuations"),
 }

@@ -11,6 +11,8 @@ from helpers import FAMILIES, tiny_model
 import core_jax
 import frontend_torch as ft
 import sheaflens as sl
+from bench.calibration import Trial
+from bench.calibration import influence as calibration
 
 LAYER = 2
 PAIRS = sl.read_pairs()
@@ -224,3 +226,16 @@ def test_a_bare_fit_is_refused_and_can_become_a_subspace(tiny):
     with pytest.raises(sl.InputError, match=r"Subspace\(fit.h1"):
         sl.influence(tiny(), fit, TEXTS)
     np.testing.assert_allclose(sl.Subspace(fit.h1, LAYER).basis, fit.h1, atol=1e-5)
+
+
+def test_a_fit_must_also_beat_refits_on_scrambled_pairs(planted):
+    model, dec = planted
+    answer = sl.influence(model, dec, TEXTS, targets="h1").answers["influence.h1"]
+    assert answer.outcome == "yes" and answer.tests[-1].null == "refits on scrambled pairs"
+    stored = sl.influence(model, replace(dec, scores=None), TEXTS, targets="h1")
+    assert stored.answers["influence.h1"].outcome == "inconclusive"
+
+
+def test_noise_rarely_earns_a_yes_and_a_strong_effect_mostly_does(tiny):
+    rates = list(calibration.rates(Trial(count=60, given=tiny())))
+    assert all(rate.holds for rate in rates) and rates[-1].share("yes") > 0.6
