@@ -1,6 +1,6 @@
 """Does the model do the task, and does the twin change what it does?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
@@ -49,13 +49,14 @@ def mean_over(
     values, units = np.asarray(values), task.units
     if len(set(units)) < 2:
         return Figure.of(values.mean(), null)
-    clusters = None if len(set(units)) == len(units) else np.array(units)
+    alone = len(set(units)) == len(units)
     # Where all agree, resampling would give an interval of no width.
-    if values.dtype == bool and clusters is None:
-        return Figure.of(proportion(values), null)
-    if values.dtype == bool and values.min() == values.max():
+    if values.dtype == bool and (alone or values.min() == values.max()):
         return Figure.of(proportion(values[: len(set(units))]), null)
-    return Figure.of(bootstrap_mean(values.astype(np.float32), key=key, clusters=clusters), null)
+    values = values.astype(np.float32)
+    if alone:
+        return Figure.of(bootstrap_mean(values, key=key), null)
+    return replace(share_over(task, values, np.ones_like(values), key), null=null)
 
 
 def share_over(task: Task, part: ArrayLike, whole: ArrayLike, key: PRNGKeyArray) -> Figure:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from sheaflens.circuits.task.prompt import Prompt
-from sheaflens.data.table import quote
+from sheaflens.data.cells import quote
 
 FEWEST_PROMPTS = 40  # for the lens
 MOST_PROMPTS = 1000  # that the lens takes unless it is asked for more

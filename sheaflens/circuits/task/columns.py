@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sheaflens.circuits.task.classes import number
 from sheaflens.circuits.task.prompt import Chat, Choice
-from sheaflens.data.table import Schema, Table, key, quote
+from sheaflens.data.cells import filled, key, quote
+from sheaflens.data.columns import Schema
+from sheaflens.data.table import Table
 
 FLAG = "--task-columns"
 # After our own name come those of EAP-IG, feature-circuits and BLiMP.
@@ -36,7 +37,6 @@ SCHEMA = Schema(
 )
 
 _OF_IDS = re.compile(r"(?i:(^|[\W_])(token)?(ids?|idx|idxs|index|indices))$|[a-z](Ids?|IDs?|Idx)$")
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 _CHAT = re.compile(r'\[\s*\{\s*"(role|content)"')
 
 
@@ -44,11 +44,11 @@ def with_spellings(table: Table) -> Table:
     """The table with each of our names pointing at the file's column for it."""
     renames, names = dict(table.renames), set(map(key, table.names))
     for side in ("answer", "wrong"):
-        if _OF_IDS.search(renames.get(side, "")):  # such as answer=correct_idx
+        if side in renames and _OF_IDS.search(table.name(side)):  # such as answer=correct_idx
             renames[f"{side}_id"] = renames.pop(side)
     for ours, others in SPELLINGS.items():
         if ours not in renames:
-            free = names - set(map(key, renames.values()))
+            free = names - {key(replace(table, renames=renames).name(name)) for name in renames}
             # A name that the file lacks stands for no column.
             renames[ours] = next((n for n in (ours, *others) if key(n) in free), f"no {ours}")
     return replace(table, renames=renames)
@@ -56,8 +56,6 @@ def with_spellings(table: Table) -> Table:
 
 def prompts(table: Table, name: str, chat: bool) -> list[str | Chat]:
     """A column of texts or chats, full or wholly empty. With `chat`, a text is a user's turn."""
-    values = table.values(name)
-    required = name == "prompt" or any(values)
 
     def read(row: int, value: Any) -> str | Chat:
         if isinstance(value, str) and _CHAT.match(value.strip()):
@@ -65,21 +63,23 @@ def prompts(table: Table, name: str, chat: bool) -> list[str | Chat]:
                 value = json.loads(value)
             except (ValueError, RecursionError):
                 raise table.error(row, f"the chat in {name} is not valid JSON; mend it.") from None
-        if not isinstance(value, list | tuple):
-            text = table.text(value, row, name, required=required)
+        if not isinstance(value, list | tuple) or (len(value) == 1 and isinstance(value[0], str)):
+            text = table.text(value, row, name, required=False)
             return [{"role": "user", "content": text}] if chat and text else text
         if not value or not all(isinstance(turn, Mapping) for turn in value):
             raise table.error(row, f"{name} is a list; give a text, or turns of role and content.")
         return [{k: table.text(turn.get(k), row, k) for k in ("role", "content")} for turn in value]
 
-    return [read(row, value) for row, value in enumerate(values)]
+    return [read(row, value) for row, value in enumerate(table.values(name))]
 
 
 def choices(table: Table, name: str) -> list[tuple[Choice, ...]]:
     """The answers of each row: token ids if a column of ids was named, or else texts."""
     texts, ids = _lists(table, name), _lists(table, f"{name}_id")
     if any(texts) or not any(ids):
-        return list(texts)
+        # pandas writes a column of whole numbers as 1900.0.
+        floats = all(re.fullmatch(r"-?[0-9]+\.0", item) for cell in texts for item in cell)
+        return [tuple(item[:-2] for item in cell) if floats else cell for cell in texts]
     for row, cell in enumerate(ids):
         if bad := [item for item in cell if not re.fullmatch(r"[0-9]{1,9}(\.0+)?", item)]:
             raise table.error(row, f"{quote(bad[0])} is not a token id; give a whole number.")
@@ -104,22 +104,8 @@ def _lists(table: Table, name: str) -> list[tuple[str, ...]]:
     return cells
 
 
-def categories(table: Table, name: str) -> list[str]:
-    """A column that is full or wholly empty. Equal numbers, such as 1 and 1.0, are one category."""
-    cells = table.categories(name, required=any(table.texts(name)))
-    if not all(number(cell) is not None or _GROUPED.fullmatch(cell) for cell in cells):
-        return cells
-    dotted, whole = [c for c in cells if "." in c], [c for c in cells if "." not in c]
-    # A program that writes 2 for 2.000 would not write 1.250, so that point groups thousands.
-    if dotted and whole and all(map(_GROUPED.fullmatch, dotted)):
-        large = [cell for cell in whole if len(cell) > 2]
-        if large or any(cell.endswith("0") for cell in dotted):
-            raise table.error(
-                cells.index(dotted[0]),
-                f"{name} is {dotted[0]} beside {(large or whole)[-1]}, so its point may be a "
-                "thousands separator; write numbers without one, like 1234.5.",
-            )
-    spellings: dict[float | str, str] = {}
-    return [
-        spellings.setdefault(cell if (n := number(cell)) is None else n, cell) for cell in cells
-    ]
+def complete(table: Table) -> Table:
+    """Without the rows that lack something which the others have."""
+    return table.complete(
+        *(n for n in COLUMNS if n == "prompt" or any(map(filled, table.values(n))))
+    )

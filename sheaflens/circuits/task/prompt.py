@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sheaflens.data.table import quote
+from sheaflens.data.cells import quote
 from sheaflens.errors import InputError
 
 Chat = Sequence[Mapping[str, str]]  # turns, each with a "role" and a "content"

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +13,12 @@ from sheaflens.circuits.task import columns as cells
 from sheaflens.circuits.task.columns import COLUMNS, FLAG, SCHEMA
 from sheaflens.circuits.task.prompt import Prompt
 from sheaflens.circuits.task.whole import Task
+from sheaflens.data.cells import quote
+from sheaflens.data.columns import Renames, column_renames
 from sheaflens.data.documents import read_toml, texts, with_keys
 from sheaflens.data.files import File
 from sheaflens.data.formats import read_table
-from sheaflens.data.table import Renames, Table, column_renames, key, quote
+from sheaflens.data.table import Table
 from sheaflens.errors import InputError, check_kind
 
 _YEARS = re.compile(r"\b(\d\d)(\d\d)\b\D+\1$")
@@ -30,6 +31,7 @@ def read_task(
     columns: Renames = None,
     chat: bool = False,
     separator: str | None = None,
+    encoding: str | None = None,
 ) -> Task:
     """Read a task.
 
@@ -42,6 +44,7 @@ def read_task(
             list of turns is always a chat.
         separator: what stands between a prompt and its answer. By default it is a space, or
             nothing in a script that has no spaces.
+        encoding: that of a file which is not Unicode, such as "cp1250".
 
     Returns:
         The task. Its `source` counts the rows that were read and left out.
@@ -49,12 +52,10 @@ def read_task(
     Example:
         task = sl.read_task("pairs.csv", columns="prompt=base,corrupt=source")
     """
-    ours, symmetry = {key(name): name for name in COLUMNS}, list[str]()
-    given = column_renames(columns, list(ours), FLAG)
-    renames = {ours[name]: theirs for name, theirs in given.items()}
+    renames, symmetry = column_renames(columns, COLUMNS, FLAG), list[str]()
     if not isinstance(source, str | os.PathLike):
         table = read_table(_as_file(source), SCHEMA, renames)[0]
-    elif (file := open_file(source)).suffix != ".toml":
+    elif (file := open_file(source, encoding)).suffix != ".toml":
         table = read_table(file, SCHEMA, renames)[0]
     else:
         known = ("prompts", "symmetry", "separator", "chat")
@@ -65,7 +66,9 @@ def read_task(
             raise file.error('separator must be a text, such as " " or "", and chat true or false.')
         symmetry = texts(document.get("symmetry", []), f"{file.name}: symmetry")
         if isinstance(prompts := document.get("prompts"), str):
-            table = read_table(open_file(Path(source).parent / prompts), SCHEMA, renames)[0]
+            table = read_table(open_file(Path(source).parent / prompts, encoding), SCHEMA, renames)[
+                0
+            ]
         elif renames:
             raise file.error(f"its prompts are not in a table with columns; leave out {FLAG}.")
         else:
@@ -101,11 +104,10 @@ def _inline(file: File, prompts: Any) -> Table:
 
 
 def _from_table(table: Table, chat: bool) -> Task:
+    table = cells.complete(table)
     written = cells.prompts(table, "prompt", chat)
-    if written and key(str(written[-1])) in ("total", "grandtotal", "sum"):
-        raise table.error(-1, f"this looks like a spreadsheet's total; delete the {table.unit}.")
     fields: dict[str, list[Any]] = {
-        **{name: cells.categories(table, name) for name in ("label", "condition", "group")},
+        **{name: table.categories(name) for name in ("label", "condition", "group")},
         "corrupt": cells.prompts(table, "corrupt", chat),
         "answers": cells.choices(table, "answer"),
         "wrong": cells.choices(table, "wrong"),
@@ -114,7 +116,7 @@ def _from_table(table: Table, chat: bool) -> Task:
         raise table.file.error("there is a wrong column but no answer column; add it.")
     kept: dict[Any, Prompt] = {}
     firsts: dict[str, tuple[int, Prompt]] = {}
-    left_out = Counter[str]()
+    causes: list[str | None] = [None] * len(written)
     for row, text in enumerate(written):
         try:
             prompt = Prompt.marked(text, **{name: column[row] for name, column in fields.items()})
@@ -127,14 +129,15 @@ def _from_table(table: Table, chat: bool) -> Task:
         if (first.marks, first.condition) != (prompt.marks, prompt.condition):
             raise table.error(row, f"{earlier}, with other marks or another condition; keep one.")
         if prompt.corrupt and prompt.corrupt.text == prompt.text:
-            left_out["whose twin is the prompt itself"] += 1
+            causes[row] = "whose twin is the prompt itself"
         elif prompt.wrong and set(prompt.answers) == set(prompt.wrong):
-            left_out["whose right and wrong answers are the same"] += 1
+            causes[row] = "whose right and wrong answers are the same"
         elif kept.setdefault(prompt.identity, prompt) is not prompt:
-            left_out["repeating a prompt"] += 1
-    if left_out and not kept:
-        raise table.file.error(f"it has only rows {next(iter(left_out))}; check its columns.")
-    return Task(table.file.name, tuple(kept.values()), source=table.source(left_out))
+            causes[row] = "repeating a prompt"
+    if causes and not kept:
+        raise table.file.error(f"it has only rows {causes[0]}; check its columns.")
+    source = table.without(causes).source(columns=COLUMNS)
+    return Task(table.file.name, tuple(kept.values()), source=source)
 
 
 def _greater_than(task: Task) -> Task:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from sheaflens.circuits.task import classes as rules
 from sheaflens.circuits.task.prompt import Prompt
 from sheaflens.circuits.task.splits import by_class, divide, families
+from sheaflens.data.cells import quote
 from sheaflens.data.source import Source
-from sheaflens.data.table import quote
 from sheaflens.errors import InputError
 
 FEWEST_ROWS = 20

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from frontend_torch import Model, Tokens, tokenize
 from frontend_torch.spans import align, continuations, last_change, open_chat, token_columns
 from sheaflens.circuits.task import Prompt, Task
-from sheaflens.data.table import quote
+from sheaflens.data.cells import quote
 from sheaflens.errors import InputError
 
 Position = str | int  # a mark, "changed", "end", "all", or a token's index

@@ -52,10 +52,8 @@ def test_a_task_reads_alike_from_a_table_toml_and_python(write):
         ([*ROWS, ROWS[0].replace("S:", "T:")], "prompt of line 2, with other marks"),
         ([*ROWS, "A [[S:dog] runs,a,is,are"], "line 42: the mark at .* is not whole"),
         ([*ROWS, ROWS[0].replace(",a,", ",b,")], "prompt of line 2, labelled 'a'"),
-        ([*ROWS, "A dog,a,,are"], "line 42: answer is empty"),
         ([*ROWS, "[[S:A]] [[S:dog]],a,is,are"], "line 42: the position S is marked twice"),
         ([f"p{i},{i or 'NA'},is,are" for i in range(40)], "'NA' is not a number"),
-        ([f"p{i},{i * 50:_},is,are".replace("_", ".") for i in range(40)], "thousands separator"),
         (ROWS[:39], "39 distinct prompts are too few; give 40"),
     ],
 )
@@ -67,6 +65,17 @@ def test_bad_tasks_are_refused(write, rows, message):
 def test_equal_numbers_are_one_class(write):
     rows = [f"p{i},{i % 2}{'.0' * (i > 9)}" for i in range(20)]
     assert Counter(read_task(write("t.csv", "prompt,label", *rows)).classes) == {"0": 10, "1": 10}
+
+
+def test_a_point_that_groups_thousands_is_no_decimal_point(write):
+    rows = [f"p{i};{i * 50:_}".replace("_", ".") for i in range(10, 50)]
+    assert read_task(write("t.csv", "prompt;label", *rows)).numbers == list(range(500, 2500, 50))
+
+
+def test_rows_that_cannot_be_used_are_counted(write):
+    task = read_task(write("t.csv", HEADER, *ROWS, "A dog,a,,are", "A cow,a,is,is"))
+    assert len(task) == 40
+    assert sorted(task.source.lines.values()) == [(42,), (43,)]
 
 
 def test_token_ids_are_not_text(write):
