@@ -26,6 +26,11 @@ METHODS = {
     "probe": "a logistic probe",
     "das": "distributed alignment search (DAS)",
 }
+FINDINGS = {
+    "mean_difference": "the mean difference",
+    "probe": "the probe's direction",
+    "das": "the DAS subspace",
+}
 MOST_RANK = 64
 DEFAULT_RANK = 8  # at most, for many classes
 FEWEST_IN_CLASS = 2
@@ -55,6 +60,11 @@ class Method:
     @property
     def words(self) -> str:
         return METHODS[self.how] if isinstance(self.how, str) else f"the function {self.name}"
+
+    @property
+    def finding(self) -> str:
+        """What an answer calls its direction."""
+        return FINDINGS.get(self.name, f"the direction from {self.name}")
 
     def by_twins(self, task: Task) -> bool:
         """Whether it learns from twins, and not from classes."""

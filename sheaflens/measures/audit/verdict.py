@@ -102,14 +102,14 @@ def answer(
         )
     if large and not failed and (share.low or 0) <= 0:
         doubt = doubt or f"{size} The interval includes zero: give more prompts."
-    question = f"Does the model use {candidate.name}, at {where(placed)}, for this task?"
+    question = f"Does the model use {candidate.name} at {where(placed)}?"
     return judge(question, list(tests.values()), size=size, large=large, doubt=doubt)
 
 
 def where(placed: Placed) -> str:
     named = {"end": "the last token", "all": "every token", "changed": "the changed token"}
     return (
-        f"{placed.site.words} and {named.get(str(placed.position), f'position {placed.position}')}"
+        f"{placed.site.words}, on {named.get(str(placed.position), f'position {placed.position}')}"
     )
 
 

@@ -83,9 +83,7 @@ def _fitted(asked: Request, method: Method) -> Plan:
     usable = [site for site in sites if np.asarray(fits[site][0]).any()] or sites
     bases = {site: found(fits[site], site, recipe).basis for site in usable}
     candidates = [
-        Candidate(
-            f"the direction from {method.words}", site, basis, refit_null(basis, fits[site][1:])
-        )
+        Candidate(method.finding, site, basis, refit_null(basis, fits[site][1:]))
         for site, basis in bases.items()
     ]
     return Plan(candidates, parts, draws, method.words, _on_twins(method, parts.fit))
@@ -105,7 +103,7 @@ def _found_before(asked: Request, direction: FoundSubspace) -> Plan:
     parts = asked.parts(unseen, fit=False, choose=0)._replace(fit=recipe.task)
     draws, words = asked.draws(recipe.method.how == "das"), recipe.method.words
     nulls = refit_null(direction.basis, recipe.fit(asked.model, [site], draws)[0][1:])
-    candidate = Candidate(f"the direction from {words}", site, direction.basis, nulls)
+    candidate = Candidate(recipe.method.finding, site, direction.basis, nulls)
     return Plan([candidate], parts, draws, words, _on_twins(recipe.method, recipe.task))
 
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import KINDS, run_cli, tiny_model
+from helpers import KINDS, run_cli
 from safetensors.numpy import save_file
 
-import frontend_torch as ft
 import sheaflens as sl
 from bench.calibration import Trial
 from bench.calibration.audit import on_activations
@@ -78,13 +77,18 @@ def test_the_used_direction_gets_yes_and_a_decodable_one_no(built, tmp_path):
     assert used["audit.flipped"].value == 1
     assert used["audit.addition.slope"].low > 0 == used["audit.addition.wrong_way"].value
     grid = used.detail("audit_map", LayerMap)
-    np.testing.assert_allclose(grid.whole[-1], [name == "end" for name in grid.positions], atol=1e-4)
+    np.testing.assert_allclose(
+        grid.whole[-1], [name == "end" for name in grid.positions], atol=1e-4
+    )
     unused = audit(built.model, built.unused, built.task, site=0, n_nulls=19)
     assert (outcome(unused), unused["audit.decoded"].value) == ("no", 1)
     used.save(tmp_path / "out")
     assert sl.load(tmp_path / "out") == used
     assert "We tested a direction (mine)" in (tmp_path / "out/report.html").read_text()
-    assert abs(read_directions(tmp_path / "out/direction").arrays[Site.residual(0)] @ built.used) > 0.99
+    assert (
+        abs(read_directions(tmp_path / "out/direction").arrays[Site.residual(0)] @ built.used)
+        > 0.99
+    )
 
 
 @pytest.mark.parametrize("method", ["mean_difference", "probe", "das"])
@@ -209,8 +213,16 @@ def test_no_pickle_is_read(tmp_path):
     ("path", "config", "site"),
     [
         ("a/sae_weights.safetensors", {"hook_name": "blocks.2.hook_resid_pre"}, "residual.2"),
-        ("a/sae_weights.safetensors", {"metadata": {"hook_name": "blocks.2.hook_resid_post"}}, "residual.3"),
-        ("a/sae_weights.safetensors", {"hook_name": "blocks.1.attn.hook_z", "hook_head_index": 2}, "head.1.2"),
+        (
+            "a/sae_weights.safetensors",
+            {"metadata": {"hook_name": "blocks.2.hook_resid_post"}},
+            "residual.3",
+        ),
+        (
+            "a/sae_weights.safetensors",
+            {"hook_name": "blocks.1.attn.hook_z", "hook_head_index": 2},
+            "head.1.2",
+        ),
         ("layers.1/sae.safetensors", {"k": 32}, "residual.2"),
         ("layers.1.mlp/sae.safetensors", {}, "mlp.1"),
         ("h.1.attn/sae.safetensors", {}, "attention.1"),
@@ -220,7 +232,10 @@ def test_no_pickle_is_read(tmp_path):
     ],
 )
 def test_autoencoders_give_their_own_sites(tmp_path, path, config, site):
-    file, arrays = tmp_path / path, {"W_enc": np.ones((WIDTH, 5), "f"), "W_dec": np.eye(5, WIDTH, dtype="f")}
+    file, arrays = (
+        tmp_path / path,
+        {"W_enc": np.ones((WIDTH, 5), "f"), "W_dec": np.eye(5, WIDTH, dtype="f")},
+    )
     file.parent.mkdir(parents=True)
     np.savez(file, **arrays) if file.suffix == ".npz" else save_file(arrays, file)
     file.with_name("cfg.json").write_text(json.dumps(config))
@@ -253,10 +268,22 @@ def test_rows_and_control_vectors_keep_their_layers(built, tmp_path):
 
 
 def test_the_command_runs_from_files(built, tmp_path, capsys):
-    built.model.hf.save_pretrained(tmp_path / "m"), built.model.tokenizer.save_pretrained(tmp_path / "m")
-    lines = [f"{p.text},{p.corrupt.text},{p.answers[0]},{p.wrong[0]}" for p in built.task.prompts[:20]]
+    (
+        built.model.hf.save_pretrained(tmp_path / "m"),
+        built.model.tokenizer.save_pretrained(tmp_path / "m"),
+    )
+    lines = [
+        f"{p.text},{p.corrupt.text},{p.answers[0]},{p.wrong[0]}" for p in built.task.prompts[:20]
+    ]
     (tmp_path / "t.csv").write_text("\n".join(["base,corrupt,answer,wrong", *lines]))
-    command = ["audit", tmp_path / "m", "--task", tmp_path / "t.csv", "--task-columns", "prompt=base"]
+    command = [
+        "audit",
+        tmp_path / "m",
+        "--task",
+        tmp_path / "t.csv",
+        "--task-columns",
+        "prompt=base",
+    ]
     options = ["--direction", "probe", "--layers", "all", "--position", "-1", "--no-evidence"]
     assert not run_cli(*command, *options, "--out", tmp_path / "out")
     assert "Does the model use" in capsys.readouterr().out

@@ -12,11 +12,11 @@ from sheaflens.results.result import Result
 def sections(result: Result) -> Iterator[Section]:
     setup = result.detail("audit", Setup)
     assert setup is not None
+    yield from effects.task(result, setup)
     yield from effects.shares(result, setup)
     yield from places.features(result)
     yield from places.search(result, setup)
     yield from places.layer_map(result, setup)
     yield from effects.doses(result, setup)
     yield from effects.prompts(result, setup)
-    yield from effects.task(result, setup)
     yield Section("Method, to paste", method(result, setup), in_terminal=False)

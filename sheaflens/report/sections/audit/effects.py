@@ -6,6 +6,7 @@ from typing import Any
 from sheaflens.report.drawing import BLUE, GREY, curve
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown
 from sheaflens.results.details.audit import Doses, Effects, Setup
+from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
 METRICS = {
@@ -73,7 +74,8 @@ def doses(result: Result, setup: Setup) -> Iterator[Section]:
     def draw(canvas: Any) -> None:
         axes = canvas.subplots()
         axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
-        curve(axes, found.doses, found.changes, "", BLUE)
+        points = dict(zip(found.doses, found.changes, strict=True)) | {0: Figure(0, 0, 0)}
+        curve(axes, sorted(points), [points[dose] for dose in sorted(points)], "", BLUE)
         axes.set(xlabel=f"dose, {found.toward}", ylabel=f"change in the {metric_words(setup)}")
 
     yield Section(
