@@ -31,9 +31,12 @@ from .running.fitting import decompose as decompose
 from .running.generation import generate as generate
 from .running.generation import steer as steer
 from .settings import Settings as Settings
+from .storage.directions import read_directions as read_directions
 from .storage.items import load as load
 from .storage.items import save as save
 from .studies.analyze import analyze as analyze
+from .studies.audit import audit as audit
+from .studies.audit import find_direction as find_direction
 from .studies.influence import influence as influence
 from .studies.influence import influence_study as influence_study
 from .studies.lens import lens as lens

@@ -29,6 +29,7 @@ MODELS = (GPT2, DISTILLED, SMOL, "MODEL")
 SMALLER = {
     "analyze": "--texts 4 --controls 2",
     "influence": "--texts 4 --controls 2",
+    "audit": "--prompts 10 --nulls 19 --no-evidence",
     "steer": "--n-prompts 20 --max-new-tokens 2",
     "lens": "--prompts 40 --random 19 --probes 1",
     "topology": "--points 20 --draws 39",
