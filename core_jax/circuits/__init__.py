@@ -1,0 +1,1 @@
+"""Choosing a circuit from scores, on plain arrays."""
