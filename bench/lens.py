@@ -11,14 +11,14 @@ from bench import lens_peers as peers
 from bench.harness import OURS, Contender, Row, arguments, compare, report
 from core_jax import gromov_hausdorff
 from core_jax.lens.angles import permuted_angles, principal_angles
-from core_jax.lens.transport import split_distances
+from core_jax.lens.wasserstein import split_distances
 from frontend_torch import load_model
-from frontend_torch.lens.writes import record_sites
+from frontend_torch.lens.writes import record_writes
 from frontend_torch.spans import continuation
 from sheaflens.circuits import generate_task, read_circuit
-from sheaflens.studies.lens.binding import bind
+from sheaflens.studies.lens.binding import place
 
-PROMPTS, PROBES, DIRECTIONS = 24, 4, 8
+PROMPTS, PASSES, DIRECTIONS = 24, 4, 8
 
 
 def fisher(seed: int) -> list[Row]:
@@ -26,15 +26,15 @@ def fisher(seed: int) -> list[Row]:
     model = load_model()
     model.hf.requires_grad_(False)
     task = generate_task("ioi", partial(continuation, model), 40, seed)
-    bound = bind(model, read_circuit("ioi"), task)
+    bound = place(model, read_circuit("ioi"), task)
     tokens = bound.tokens[:PROMPTS]
-    slots = [slot._replace(columns=slot.columns[:PROMPTS]) for slot in dict.fromkeys(bound.slots)]
-    shape, generator = (DIRECTIONS, len(slots), model.width), torch.Generator().manual_seed(seed)
+    places = [(site, columns[:PROMPTS]) for site, columns in dict.fromkeys(bound.places)]
+    shape, generator = (DIRECTIONS, len(places), model.width), torch.Generator().manual_seed(seed)
     steps = 0.01 * torch.randn(shape, generator=generator).to(model.device)
     exact, kurtosis = [], []
     for prompt in range(PROMPTS):
         push = torch.cat([steps, -steps])
-        up, down = peers.pushed_logits(model, tokens, slots, prompt, push).double().chunk(2)
+        up, down = peers.pushed_logits(model, tokens, places, prompt, push).double().chunk(2)
         p, slopes = ((up + down) / 2).softmax(1), (up - down) / 2
         squares = (slopes - (p * slopes).sum(1, keepdim=True)) ** 2
         exact.append((p * squares).sum(1))
@@ -45,11 +45,11 @@ def fisher(seed: int) -> list[Row]:
         return (forms / torch.stack(exact) - 1).square().mean().sqrt()
 
     def ours():
-        return record_sites(model, tokens, slots, [], probes=PROBES, seed=seed).gradients.flatten(2)
+        return record_writes(model, tokens, places, PASSES, seed).gradients.flatten(2)
 
     def loop(draws, tuned):
         run = partial(
-            peers.autograd_factors, model, slots=slots, draws=draws, seed=seed, tuned=tuned
+            peers.autograd_factors, model, places=places, draws=draws, seed=seed, tuned=tuned
         )
         return Contender(partial(run, tokens), warm_up=partial(run, tokens[:1]))
 
@@ -57,7 +57,7 @@ def fisher(seed: int) -> list[Row]:
     enough = round(float((torch.stack(kurtosis).mean() - 1) / error(ours()) ** 2))
     contenders = {
         OURS: ours,
-        f"autograd loop, {PROBES} draws": loop(PROBES, False),
+        f"autograd loop, {PASSES} draws": loop(PASSES, False),
         f"autograd loop, {enough} draws (equal error)": loop(enough, False),
         "the same, distinct draws batched": loop(enough, True),
     }

@@ -13,30 +13,30 @@ from frontend_torch.anatomy import parts
 from frontend_torch.hooks import inference
 
 
-def pushed_logits(model, tokens, slots, prompt, push):
-    """One prompt's last logits, once for each row of `push`, which is added at the slots."""
+def pushed_logits(model, tokens, places, prompt, push):
+    """One prompt's last logits, once for each row of `push`, which is added at the places."""
 
-    def add(slot, module, args, output):
-        at = torch.tensor([slots[slot].columns[prompt]], device=output.device)
-        return output.index_add(1, at, push[:, slot, None].to(output))
+    def add(place, module, args, output):
+        at = torch.tensor([places[place][1][prompt]], device=output.device)
+        return output.index_add(1, at, push[:, place, None].to(output))
 
     with inference(model), torch.set_grad_enabled(push.requires_grad), ExitStack() as stack:
-        for i, slot in enumerate(slots):
-            module = parts(model, slot.layer).output
+        for i, (site, _) in enumerate(places):
+            module = parts(model, site.block).output
             stack.enter_context(module.register_forward_hook(partial(add, i)))
         ids = torch.tensor(tokens[prompt], device=model.device).expand(len(push), -1)
         return model.hf(ids, use_cache=False, logits_to_keep=1).logits[:, 0].float()
 
 
-def autograd_factors(model, tokens, slots, draws, seed, tuned):
+def autograd_factors(model, tokens, places, draws, seed, tuned):
     """Each prompt's gradients of log p(y), with y drawn from the model, from one forward pass.
 
     `tuned` differentiates each distinct y once, and all of them in one batched backward pass.
     """
     generator, factors = torch.Generator(model.device).manual_seed(seed), []
     for prompt in range(len(tokens)):
-        push = torch.zeros(1, len(slots), model.width, device=model.device, requires_grad=True)
-        log_p = pushed_logits(model, tokens, slots, prompt, push)[0].log_softmax(0)
+        push = torch.zeros(1, len(places), model.width, device=model.device, requires_grad=True)
+        log_p = pushed_logits(model, tokens, places, prompt, push)[0].log_softmax(0)
         drawn = torch.multinomial(log_p.exp(), draws, replacement=True, generator=generator)
         if tuned:
             drawn, counts = drawn.unique(return_counts=True)

@@ -1,4 +1,4 @@
-"""C11: principal angles between the subspaces of classes. Angles are in radians."""
+"""Class angles: principal angles between the subspaces of classes. Angles are in radians."""
 
 from typing import NamedTuple
 
@@ -111,7 +111,7 @@ def _observed(x: Points, members: Members, rank: int) -> tuple[Array, Array, Arr
     def exact(mask: Float[Array, " n"]) -> Float[Array, "rank d"]:
         return leading_axes(halves(x * mask[:, None])[0], rank)[1].T
 
-    return _measure(x, members, jax.lax.map(exact, members.T))
+    return _measure(x, members, solve_each(exact, members.T))
 
 
 @kernel("rank", "n_draws")

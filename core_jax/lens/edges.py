@@ -1,4 +1,4 @@
-"""M10: whether two sites agree once each is mapped to a space that they share."""
+"""Edge agreement: whether two sites agree once each is mapped to a space that they share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

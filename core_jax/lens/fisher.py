@@ -1,7 +1,7 @@
-"""C10: the Fisher metric of the next-token distribution, on a circuit's writes.
+"""Curvature: the Fisher metric of the next-token distribution, on a circuit's writes.
 
 A prompt's metric is F = Jᵀ(diag p − ppᵀ)J, with J the Jacobian of the logits. It is given here as
-a factor G with F = GᵀG, one row a probe, so no matrix of the circuit's width is ever needed.
+a factor G with F = GᵀG, one row a backward pass, so no matrix of the circuit's width is needed.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from core_jax.stats.bootstraps import bootstrap_ratio
 from core_jax.stats.intervals import Interval
 from core_jax.stats.resampling import permutations
 
-Factors = Float[Array, "n probes d"]
+Factors = Float[Array, "n passes d"]
 Targets = Float[Array, "n targets"]
 
 TOP = 3
@@ -107,6 +107,22 @@ def circuit_curvatures(
         return _r2(scores, targets), along.sum() / average.sum()
 
     return jax.lax.map(measure, circuits)
+
+
+@kernel()
+def sensitivities(
+    writes: Writes, factors: Writes, circuits: Int[Array, "circuits chosen"]
+) -> tuple[Float[Array, "n circuits"], Float[Array, "n heads_and_mlps"]]:
+    """½ δᵀFδ on each prompt, with δ the write less its mean: for each circuit, and each site alone.
+
+    To second order, that is the KL divergence from putting the mean in the write's place.
+    """
+    heads, mlps = (
+        jnp.einsum("npsd,nsd->nps", factor, x - x.mean(0))
+        for factor, x in ((factors.heads, writes.heads), (factors.mlps, writes.mlps))
+    )
+    together = heads[..., circuits].sum(-1) + mlps.sum(-1, keepdims=True)
+    return (together**2).sum(1) / 2, (jnp.concatenate([heads, mlps], -1) ** 2).sum(1) / 2
 
 
 def _fit(x: Float[Array, "n d"], factors: Factors) -> tuple[Ellipsoid, Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""M12: bounds on the Gromov–Hausdorff distance, whose exact value is NP-hard."""
+"""Across models: bounds on the Gromov–Hausdorff distance, whose exact value is NP-hard."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from core_jax.lens.transport import distances
+from core_jax.lens.wasserstein import distances
 from core_jax.lens.writes import Writes
 from core_jax.numerics import as_float, kernel
 from core_jax.stats.resampling import permutations

@@ -10,7 +10,6 @@ from core_jax.stats.intervals import Interval
 from core_jax.stats.resampling import permutations
 
 Z_95 = 1.959964
-TIE = 1e-5  # one circuit, with its heads in another order, differs by rounding
 
 
 def halves(x: Shaped[Array, "n ..."]) -> tuple[Array, Array]:
@@ -30,22 +29,21 @@ def random_heads(
     A draw may hold some of the given heads. Only then is a circuit that was itself picked at
     random exchangeable with the draws, so that its rank among them is a p-value.
     """
-    depth = int(layers.max(initial=0)) + 1
-    orders = np.asarray(permutations(key, count * depth, n_heads)).reshape(count, depth, n_heads)
+    orders = relabellings(key, int(layers.max(initial=0)) + 1, n_heads, count)
     return np.vstack([heads, orders[:, layers, heads]])
+
+
+def relabellings(
+    key: PRNGKeyArray, depth: int, n_heads: int, count: int
+) -> Int[np.ndarray, "circuits layers heads"]:
+    """`count` ways to number the heads of each layer anew."""
+    return np.asarray(permutations(key, count * depth, n_heads)).reshape(count, depth, n_heads)
 
 
 def variety(circuits: Int[np.ndarray, "circuits sites"]) -> float:
     """How many different circuits there are to draw, as far as the repeats among these show."""
     repeats = (np.sort(circuits[1:]) == np.sort(circuits[0])).all(1).sum()
     return (len(circuits) - 1) / repeats if repeats else math.inf
-
-
-def p_value(observed: float, draws: Float[ArrayLike, " draws"], *, above: bool) -> float:
-    """(1 + draws that do as well) / (1 + draws). Ties and NaN count against the observed value."""
-    margins = (observed - np.asarray(draws)) * (1 if above else -1)
-    beaten = np.count_nonzero(margins > TIE * abs(observed))
-    return float(1 - beaten / (1 + len(margins)))
 
 
 def around(estimate: Array, error: Array, most: ArrayLike = jnp.inf) -> Interval:

@@ -1,4 +1,4 @@
-"""C13: whether a linear map commutes with a group."""
+"""Symmetry: whether a linear map commutes with a group."""
 
 from typing import NamedTuple
 

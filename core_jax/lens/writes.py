@@ -37,14 +37,14 @@ class Writes:
 
 @kernel()
 def isometric(
-    z: Float[Array, "n slots heads head_dim"],
-    w_o: Float[Array, "slots heads head_dim d"],
+    z: Float[Array, "n places heads head_dim"],
+    w_o: Float[Array, "places heads head_dim d"],
     mlps: Float[Array, "n mlps d"],
 ) -> Writes:
     """With W_Oᵀ = QR, the write z·W_O has the coordinates z·Rᵀ in the orthonormal basis Q.
 
     Raw z changes under W_V → W_V·A, W_O → A⁻¹·W_O, which leaves the model as it was. These
-    coordinates only rotate. Head h of slot s gets the index s · heads + h.
+    coordinates only rotate. Head h of place s gets the index s · heads + h.
     """
     q, r = over_leading_axes(jnp.linalg.qr, 2)(w_o.mT)
     heads = jnp.einsum("nshk,shjk->nshj", z, r)
@@ -52,10 +52,10 @@ def isometric(
 
 
 @kernel()
-def pulled_back(writes: Writes, gradients: Float[Array, "n probes slots_and_mlps d"]) -> Writes:
-    """Gradients in the stream, at each attention slot and then each MLP, in the writes' bases."""
-    slots = gradients.shape[2] - writes.mlps.shape[1]
+def pulled_back(writes: Writes, gradients: Float[Array, "n passes places_and_mlps d"]) -> Writes:
+    """Gradients in the stream, at each attention place and then each MLP, in the writes' bases."""
+    places = gradients.shape[2] - writes.mlps.shape[1]
     total, d, head_dim = writes.bases.shape
-    bases = writes.bases.reshape(slots, total // max(slots, 1), d, head_dim)
-    heads = jnp.einsum("npsd,shdk->npshk", gradients[:, :, :slots], bases)
-    return Writes(jax.lax.collapse(heads, 2, 4), gradients[:, :, slots:], writes.bases)
+    bases = writes.bases.reshape(places, total // max(places, 1), d, head_dim)
+    heads = jnp.einsum("npsd,shdk->npshk", gradients[:, :, :places], bases)
+    return Writes(jax.lax.collapse(heads, 2, 4), gradients[:, :, places:], writes.bases)

@@ -10,7 +10,7 @@ from torch import Tensor
 TINY = 1e-30
 
 
-def fisher_probes(
+def fisher_vectors(
     logits: Float[Tensor, "rows vocab"], count: int, seeds: Sequence[Sequence[int]]
 ) -> Iterator[Float[Tensor, "rows vocab"]]:
     """`count` vectors v a row with E Σ vvᵀ = diag p − ppᵀ; exactly so from vocab − 1 on.
@@ -21,7 +21,7 @@ def fisher_probes(
 
         diag p − ppᵀ = Σⱼ uⱼuⱼᵀ,   uⱼ = √(pⱼTⱼ₊₁/Tⱼ) · (onehot(j) − p on the tail after j / Tⱼ₊₁).
 
-    The uⱼ are dealt to the probes in turn, with random signs. Only terms that share a probe add
+    The uⱼ are dealt to the vectors in turn, with random signs. Only terms that share one add
     noise, and the largest never do. Each row has its own seed, so batching changes nothing.
     """
     p, order = logits.detach().float().softmax(1).sort(dim=1, descending=True, stable=True)
@@ -31,8 +31,8 @@ def fisher_probes(
     bits = np.stack([np.random.default_rng(seed).integers(2, size=p.shape[1]) for seed in seeds])
     signs = torch.from_numpy(2 * bits - 1).to(p)
     weights = signs * (p / tails.clamp(min=TINY) * after).sqrt()
-    for probe in range(count):
+    for first in range(count):
         dealt = torch.zeros_like(p)
-        dealt[:, probe::count] = weights[:, probe::count]
+        dealt[:, first::count] = weights[:, first::count]
         dealt[:, 1:] -= p[:, 1:] * (dealt / after).cumsum(1)[:, :-1]
         yield torch.empty_like(p).scatter_(1, order, dealt)

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import at_layer, inference, run, stop
+from frontend_torch.anatomy import head_shape, parts
+from frontend_torch.hooks import at_layer, inference, on_output, run, stop
 from frontend_torch.model import Model
 from frontend_torch.tokens import tokenize
 
@@ -25,7 +25,6 @@ class HeadScores(NamedTuple):
 
 
 def head_scores(model: Model, seed: int = 0) -> HeadScores:
-    trace(model)
     modules = [parts(model, layer).attention for layer in range(model.n_layers)]
     period = min(PERIOD, ((model.context or 1024) - 1) // 2)
     generator = torch.Generator().manual_seed(seed)
@@ -35,7 +34,7 @@ def head_scores(model: Model, seed: int = 0) -> HeadScores:
     ids = torch.cat([first, random, random], 1).to(model.device)
     scores = torch.empty(2, model.n_layers, head_shape(model)[0], device=model.device)
 
-    def hook(layer: int, module: nn.Module, args: Any, output: Any) -> None:
+    def hook(layer: int, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         if (weights := output[1]) is None:
             raise ValueError(f"{model.name} gives no attention weights: give a circuit file.")
         for kind, back in enumerate((period - 1, 1)):
@@ -46,7 +45,7 @@ def head_scores(model: Model, seed: int = 0) -> HeadScores:
         stack.callback(model.hf.set_attn_implementation, model.config._attn_implementation)
         model.hf.set_attn_implementation("eager")
         for layer, attention in enumerate(modules):
-            stack.enter_context(attention.register_forward_hook(partial(hook, layer)))
+            stack.enter_context(on_output(attention, partial(hook, layer)))
         stack.enter_context(at_layer(model, model.n_layers, stop))
         run(model, ids)
     return HeadScores(*scores)

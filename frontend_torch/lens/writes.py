@@ -3,100 +3,83 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
-from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import (
-    at_layer,
-    cache_inputs,
-    differentiable,
-    inference,
-    run,
-    stop,
-)
-from frontend_torch.lens.fisher import fisher_probes
+from frontend_torch import routes
+from frontend_torch.anatomy import head_shape
+from frontend_torch.batching import halving
+from frontend_torch.hooks import States, at_layer, differentiable, inference, run, stop
+from frontend_torch.lens.fisher import fisher_vectors
 from frontend_torch.lens.weights import output_maps, output_weights
 from frontend_torch.model import Model
+from frontend_torch.prefixes import Prefix, Stored, following
 from frontend_torch.progress import progress
-from frontend_torch.tokens import Tokens, pad, quote, sorted_batches
-from frontend_torch.trimming import head_at
+from frontend_torch.reading import plan
+from frontend_torch.runner import logits_at
+from frontend_torch.sites import Site
+from frontend_torch.taps import at_site
+from frontend_torch.tokens import Tokens, pad, quote
+
+# `Site.heads` or `Site.mlp` of a block, and one column of each prompt.
+Place = tuple[Site, Sequence[int]]
 
 # A pass that keeps its graph holds every layer's activations, so it takes fewer tokens.
 GRAPH_COST = 3
 
 
-class Slot(NamedTuple):
-    """A layer's attention or MLP, at one token of each prompt."""
-
-    layer: int
-    columns: Sequence[int]
-
-
 class Recording(NamedTuple):
-    """All in float32. Head h of slot s writes z[:, s, h] @ w_o[s, h]; the bias is no head's.
+    """All in float32. Head h of place s writes z[:, s, h] @ w_o[s, h]; the bias is no head's.
 
     A norm after attention is folded in: its gain into `w_o`, and the token's own scale into `z`.
-    `gradients` are for a vector added to the stream at each attention slot and then each MLP. For
-    one prompt, GᵀG estimates the Fisher matrix of its next token: see `fisher_probes`.
+    `gradients` are for a vector added to the stream at each place of heads and then each MLP. For
+    one prompt, GᵀG estimates the Fisher matrix of its next token: see `fisher_vectors`.
     """
 
-    z: Float[Tensor, "prompts slots heads head_dim"]
-    w_o: Float[Tensor, "slots heads head_dim width"]
+    z: Float[Tensor, "prompts places heads head_dim"]
+    w_o: Float[Tensor, "places heads head_dim width"]
     mlps: Float[Tensor, "prompts mlps width"]
-    gradients: Float[Tensor, "prompts probes slots_and_mlps width"]
-    log_probs: Float[Tensor, "prompts watched"]
-    top: Int[Tensor, " prompts"]
+    gradients: Float[Tensor, "prompts passes places_and_mlps width"]
 
 
-def record_sites(
-    model: Model,
-    tokens: Sequence[Tokens],
-    attention: Sequence[Slot],
-    mlps: Sequence[Slot],
-    *,
-    probes: int = 0,
-    watched: Sequence[int] = (),
-    seed: int = 0,
+def record_writes(
+    model: Model, tokens: Sequence[Tokens], places: Sequence[Place], passes: int = 0, seed: int = 0
 ) -> Recording:
-    """One forward pass and `probes` backward passes a batch, however many heads are then chosen."""
-    trace(model)
-    blocks = [parts(model, slot.layer) for slot in attention]
-    maps = output_maps(model, [slot.layer for slot in attention])
-    modules = [block.writer for block in blocks] + [parts(model, slot.layer).mlp for slot in mlps]
-    columns = torch.tensor([slot.columns for slot in (*attention, *mlps)], device=model.device).T
+    """One forward pass and `passes` backward ones a batch, however many heads are then chosen."""
+    places = sorted(places, key=lambda place: place[0].kind == "mlp")
+    sites = [site for site, _ in places]
+    maps = output_maps(model, [site.block for site in sites if site.kind != "mlp"])
+    columns = torch.tensor([list(where) for _, where in places], device=model.device).T
     n, shape = len(tokens), head_shape(model)
     empty = partial(torch.empty, dtype=torch.float32, device=model.device)
     found = Recording(
-        empty(n, len(attention), *shape),
+        empty(n, len(maps), *shape),
         output_weights(model, maps),
-        empty(n, len(mlps), model.width),
-        empty(n, probes, len(modules), model.width),
-        empty(n, len(watched)),
-        empty(n, dtype=torch.long),
+        empty(n, len(sites) - len(maps), model.width),
+        empty(n, passes, len(sites), model.width),
     )
-    budget = model.token_budget // (GRAPH_COST if probes else 1)
-    batches = sorted_batches(list(map(len, tokens)), budget)
-    with differentiable(model) if probes else inference(model):
-        for batch in progress(batches, "Reading the circuit"):
-            push = empty(len(batch), len(modules), model.width).zero_().requires_grad_(probes > 0)
-            rows, outputs = [tokens[i] for i in batch], [block.output for block in blocks]
-            logits, heads, writes = _forward(model, rows, outputs, modules, columns[batch], push)
-            for slot, (z, linear) in enumerate(zip(heads, maps, strict=True)):
-                found.z[batch, slot] = (z * linear.scales(z, writes[slot])).unflatten(1, shape)
-            for slot, write in enumerate(writes[len(attention) :]):
-                found.mlps[batch, slot] = write
-            log_probs = logits.detach().to(found.log_probs).log_softmax(1)
-            found.log_probs[batch], found.top[batch] = log_probs[:, watched], log_probs.argmax(1)
-            if probes:
-                seeds = [(seed, i) for i in batch]
-                for k, probe in enumerate(fisher_probes(logits, probes, seeds)):
-                    more = k + 1 < probes
-                    (gradient,) = torch.autograd.grad(logits, push, probe, retain_graph=more)
-                    found.gradients[batch, k] = gradient
+
+    def step(batch: list[int], _: slice) -> None:
+        push = empty(len(batch), len(sites), model.width).zero_().requires_grad_(passes > 0)
+        rows = [tokens[i] for i in batch]
+        logits, heads, writes = _forward(model, rows, sites, columns[batch], push)
+        for i, linear in enumerate(maps):
+            found.z[batch, i] = (heads[i] * linear.scales(heads[i], writes[i])).unflatten(1, shape)
+        for i in range(len(maps), len(sites)):
+            found.mlps[batch, i - len(maps)] = writes[i]
+        vectors = fisher_vectors(logits, passes, [(seed, i) for i in batch]) if passes else ()
+        for k, vector in enumerate(vectors):
+            more = k + 1 < passes
+            found.gradients[batch, k] = torch.autograd.grad(logits, push, vector, more)[0]
+
+    budget = max(1, model.token_budget // (GRAPH_COST if passes else 1))
+    with differentiable(model) if passes else inference(model):
+        batches = plan(model, tokens, share=False, budget=budget)
+        for _, batch in progress(batches, "Reading the circuit"):
+            list(halving(step, batch))
     _check_finite(model, tokens, found)
     return found
 
@@ -104,49 +87,64 @@ def record_sites(
 def _forward(
     model: Model,
     rows: Sequence[Tokens],
-    outputs: Sequence[nn.Module],
-    writers: Sequence[nn.Module],
-    columns: Int[Tensor, "rows slots"],
-    push: Float[Tensor, "rows slots width"],
-) -> tuple[Float[Tensor, "rows vocab"], list[Tensor], list[Tensor]]:
-    """The last logits with `push` added to the writes, what `outputs` took, and those writes."""
-    from transformers import DynamicCache
-
+    sites: Sequence[Site],
+    columns: Int[Tensor, "rows places"],
+    push: Float[Tensor, "rows places width"],
+) -> tuple[Float[Tensor, "rows vocab"], dict[int, Tensor], dict[int, Tensor]]:
+    """The last logits with `push` added to the writes, the heads' outputs, and those writes."""
     ids, _ = pad(rows, model.device)
+    if not routes.can_pad(model, ids.shape[1]):
+        routes.settle(model)
     # No gradient is needed before the first site, so those tokens go through once, with no graph.
-    start, inputs = int(columns.min()) if push.requires_grad else 0, {}
+    shared = push.requires_grad and routes.can_share(model) and routes.can_pad(model, ids.shape[1])
+    start, prefix = int(columns.min()) if shared else 0, None
     if start:
-        inputs = cache_inputs(model, DynamicCache(config=model.hf.config))
-        with at_layer(model, model.n_layers, stop):
-            run(model, ids[:, :start], **inputs)
-    heads, writes, time = {}, {}, ids.shape[1] - start
-    # Tokens are counted through the whole batch, which is how some MLPs see them.
-    places = torch.arange(len(rows), device=model.device)[:, None] * time + columns - start
+        stored: Stored = {}
+        with torch.no_grad(), at_layer(model, model.n_layers, stop):
+            run(model, ids[:, :start], **following(model, None, stored))
+        prefix = Prefix(stored, torch.arange(len(rows)), start)
+    heads: dict[int, Tensor] = {}
+    writes: dict[int, Tensor] = {}
 
-    def pick(slot: int, values: Tensor) -> Float[Tensor, "rows features"]:
-        picked = values.detach().flatten(0, -2)[places[:, slot].to(values.device)]
-        return picked.to(model.device, torch.float32)
+    def tap(place: int, seen: dict[int, Tensor], states: States) -> States:
+        where = (
+            torch.arange(len(rows)).to(states.device),
+            (columns[:, place] - start).to(states.device),
+        )
+        seen[place] = states.detach()[where].to(model.device, torch.float32)
+        return states if seen is heads else states.index_put(where, push[:, place].to(states), True)
 
-    def read(slot: int, module: nn.Module, args: Any) -> None:
-        heads[slot] = pick(slot, args[0])
-
-    def add(slot: int, module: nn.Module, args: Any, output: Tensor) -> Tensor:
-        writes[slot], where = pick(slot, output), places[:, slot].to(output.device)
-        return output.flatten(0, -2).index_add(0, where, push[:, slot].to(output)).view_as(output)
-
-    ends = torch.tensor([[len(row) - 1 - start] for row in rows])
     with ExitStack() as stack:
-        for slot, module in enumerate(outputs):
-            stack.enter_context(module.register_forward_pre_hook(partial(read, slot)))
-        for slot, module in enumerate(writers):
-            stack.enter_context(module.register_forward_hook(partial(add, slot)))
-        stack.enter_context(head_at(model, ends))
-        logits = run(model, ids[:, start:], **inputs)[:, 0].float()
-    return logits, [heads[i] for i in sorted(heads)], [writes[i] for i in sorted(writes)]
+        for place, site in enumerate(sites):
+            if site.kind != "mlp":
+                stack.enter_context(at_site(model, site, partial(tap, place, heads)))
+            written = site if site.kind == "mlp" else Site.attention(site.block)
+            stack.enter_context(at_site(model, written, partial(tap, place, writes)))
+        ends = torch.tensor([[len(row) - 1 - start] for row in rows])
+        return logits_at(model, ids[:, start:], ends, prefix=prefix)[:, 0], heads, writes
 
 
 def _check_finite(model: Model, tokens: Sequence[Tokens], found: Recording) -> None:
-    for values in (found.z, found.mlps, found.gradients, found.log_probs):
+    for values in (found.z, found.mlps, found.gradients):
         if (bad := ~values.flatten(1).isfinite().all(1)).any():
             text = quote(model.tokenizer.decode(tokens[int(bad.int().argmax())]))
             raise ValueError(f"The model gives inf or NaN on {text}: use bfloat16 or float32.")
+
+
+class Slot(NamedTuple):
+    """Going: use `record_writes`."""
+
+    layer: int
+    columns: Sequence[int]
+
+
+def record_sites(
+    model: Model,
+    tokens: Sequence[Tokens],
+    attention: Sequence[Slot],
+    mlps: Sequence[Slot],
+    probes: int = 0,
+) -> Recording:
+    """Going: use `record_writes`."""
+    places = [(Site.heads(n), c) for n, c in attention] + [(Site.mlp(n), c) for n, c in mlps]
+    return record_writes(model, tokens, places, probes)

@@ -9,7 +9,7 @@ from sheaflens.errors import InputError, check_choice
 
 Encode = Callable[[str], Sequence[int]]
 
-DEFAULT_PROMPTS = 400  # M11 asks for two samples of 200
+DEFAULT_PROMPTS = 400  # stability asks for two samples of 200
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -46,38 +46,48 @@ EVENTS = _words(
 
 
 def _ioi(rng: random.Random, encode: Encode) -> Iterator[Prompt]:
-    """The label is the order of the names, which tells the movers where the answer stands."""
+    """The label is the order of the names, which tells the movers where the answer stands.
+
+    The twin names the other person a second time, so its right answer is the prompt's wrong one.
+    """
     for i in count():
         other, subject = rng.sample(NAMES, 2)
         first = [f"[[IO:{other}]]", f"[[S1:{subject}]]"][:: (1, -1)[i % 2]]
         scene = {"place": rng.choice(PLACES), "gift": rng.choice(GIFTS)}
-        text = STORIES[i // 2 % len(STORIES)].format(*first, f"[[S2:{subject}]]", **scene)
-        yield Prompt.marked(text, ("ABBA", "BABA")[i % 2], answers=(other,), wrong=(subject,))
+        story = STORIES[i // 2 % len(STORIES)]
+        text, twin = (story.format(*first, f"[[S2:{name}]]", **scene) for name in (subject, other))
+        label = ("ABBA", "BABA")[i % 2]
+        yield Prompt.marked(text, label, answers=(other,), wrong=(subject,), corrupt=twin)
 
 
 def _induction(rng: random.Random, encode: Encode) -> Iterator[Prompt]:
-    """A list of words, then a run from it again. The label is the word that followed the run."""
+    """A list of words, then a run from it again. The label is the word that followed the run.
+
+    In the twin, the right and the wrong word change places.
+    """
     for i in count():
         answer, words, cut = TARGETS[i % len(TARGETS)], rng.sample(WORDS, 7), rng.randint(3, 5)
         # Every list holds two targets, so only the repeat tells which of them comes next.
         wrong = rng.choice([word for word in TARGETS if word != answer])
-        runs = [[*words[:cut], f"[[answer:{answer}]]"], [*words[cut:], wrong]]
+        runs = [[*words[:cut], "[[answer:{0}]]"], [*words[cut:], "{1}"]]
         rng.shuffle(runs)
-        text = " ".join(["Words:", *runs[0], *runs[1], *words[:cut]])
-        yield Prompt.marked(text, answer, answers=(answer,), wrong=(wrong,))
+        form = " ".join(["Words:", *runs[0], *runs[1], *words[:cut]])
+        text, twin = form.format(answer, wrong), form.format(wrong, answer)
+        yield Prompt.marked(text, answer, answers=(answer,), wrong=(wrong,), corrupt=twin)
 
 
 def _greater_than(rng: random.Random, encode: Encode) -> Iterator[Prompt]:
-    """The label is the year's last two digits. Any later year is right."""
+    """The label is the year's last two digits. Any later year is right. The twin has year 01."""
     endings = tuple(f"{year:02}" for year in range(100))
     years = [(century, year) for century in range(11, 18) for year in range(2, 99)]
     # A year that is one token, such as 1750, would hide the two digits that are to be compared.
     split = [(c, y) for c, y in years if encode(f" {c}{endings[y]}")[0] == encode(f" {c}")[0]]
     while True:
         century, year = rng.choice(split if len(split) > 100 else years)
-        span = f"from the year {century}[[year:{endings[year]}]] to the year {century}"
-        text = f"The {rng.choice(EVENTS)} lasted {span}"
-        yield Prompt.marked(text, str(year), answers=endings[year + 1 :], wrong=endings[: year + 1])
+        start = f"The {rng.choice(EVENTS)} lasted from the year {century}"
+        text, twin = (f"{start}[[year:{endings[y]}]] to the year {century}" for y in (year, 1))
+        later, earlier = endings[year + 1 :], endings[: year + 1]
+        yield Prompt.marked(text, str(year), answers=later, wrong=earlier, corrupt=twin)
 
 
 GENERATORS = {
@@ -97,4 +107,5 @@ def generate_task(name: str, encode: Encode, n: int = DEFAULT_PROMPTS, seed: int
     generate, symmetry, separator = GENERATORS[name]
     # Every generator has thousands of texts, so twice as many draws leave enough distinct ones.
     drawn = {prompt.text: prompt for prompt in islice(generate(random.Random(seed), encode), 2 * n)}
-    return Task(name, tuple(drawn.values())[:n], symmetry, separator)
+    metric = "probability_difference" if name == "greater-than" else None
+    return Task(name, tuple(drawn.values())[:n], symmetry, separator, metric=metric)

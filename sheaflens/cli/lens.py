@@ -1,13 +1,17 @@
 """sheaflens lens"""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from sheaflens.cli.options import RENAMES, ModelOptions, Output, option
 from sheaflens.errors import InputError
 from sheaflens.settings import Settings
 
 NAMED = "NAME|FILE"
+MetricOption = Annotated[
+    Literal["logit_difference", "probability_difference", "kl", "kl_difference"] | None,
+    option("Claim", "What patching measures. Default: the task's own.", metavar="NAME"),
+]
 
 
 def lens(
@@ -16,7 +20,9 @@ def lens(
     circuit: Annotated[
         str,
         option(
-            "Claim", "ioi (the default), induction, greater-than or a TOML file.", metavar=NAMED
+            "Claim",
+            "ioi (the default), induction, greater-than or a TOML or JSON file.",
+            metavar=NAMED,
         ),
     ] = "ioi",
     task: Annotated[
@@ -27,21 +33,23 @@ def lens(
         str | None, option("Claim", "The task's columns, as in prompt=sentence.", metavar=RENAMES)
     ] = None,
     compare: Annotated[
-        str | None, option("Claim", "A second model, for M12.", metavar="MODEL")
+        str | None, option("Claim", "A second model, to compare geometries.", metavar="MODEL")
     ] = None,
     compare_circuit: Annotated[
         str | None, option("Claim", "Its circuit, if the heads are others.", metavar=NAMED)
     ] = None,
+    causal: Annotated[bool, option("Claim", "Also test it by patching (the default).")] = True,
+    metric: MetricOption = None,
     prompts: Annotated[
-        int | None, option("Sizes", "Default: all of a file, or 400 generated.")
+        int | None, option("Sizes", "Default: a file's, up to 1,000, or 400 generated.")
     ] = None,
     random: Annotated[int, option("Sizes", "Random circuits. Default: 99.")] = 99,
     probes: Annotated[int, option("Sizes", "Backward passes a prompt. Default: 4.")] = 4,
-    rank: Annotated[int, option("Sizes", "Of a class's subspace, in C11. Default: 1.")] = 1,
-    edge_rank: Annotated[int, option("Sizes", "Of an edge's maps, in M10. Default: 4.")] = 4,
+    rank: Annotated[int, option("Sizes", "Of a class's subspace. Default: 1.")] = 1,
+    edge_rank: Annotated[int, option("Sizes", "Of an edge's maps. Default: 4.")] = 4,
     seed: Annotated[int, option("Sizes", "Seeds every random draw. Default: 0.")] = 0,
 ) -> None:
-    """Test whether a circuit's geometry fits the computation that is claimed for it."""
+    """Test whether a circuit stands out from random ones, in geometry and under patching."""
     from sheaflens.circuits import Task, check_pairing, read_circuit, read_task
     from sheaflens.circuits.documents import built_in
 
@@ -63,6 +71,8 @@ def lens(
         read,
         compare=other,
         compare_circuit=second,
+        causal=causal,
+        metric=metric,
         n_prompts=prompts,
         n_random=random,
         probes=probes,

@@ -9,16 +9,17 @@ from jaxtyping import Int, PRNGKeyArray
 
 import bridge
 from core_jax.lens.nulls import random_heads
-from core_jax.lens.writes import Writes, isometric
-from frontend_torch import Model, Tokens, tokenize
+from core_jax.lens.writes import Writes, isometric, pulled_back
+from frontend_torch import Model, Site, Tokens
 from frontend_torch.anatomy import head_shape, parts
 from frontend_torch.lens.induction import head_scores
-from frontend_torch.lens.writes import Recording, Slot, record_sites
-from frontend_torch.spans import token_columns
+from frontend_torch.lens.writes import record_writes
 from frontend_torch.tokens import quote
-from sheaflens.circuits import Circuit, Site, Task, check_pairing, make_circuit, read_circuit
+from sheaflens.circuits import Circuit, Task, make_circuit, read_circuit
 from sheaflens.circuits.documents import Named, built_in
+from sheaflens.circuits.pairing import check_marks
 from sheaflens.errors import InputError
+from sheaflens.running.tasks.encoding import encode
 
 GPT2_SMALL = ("gpt2", 12, 12, 768)
 LEAST_ATTENTION = 0.3
@@ -27,90 +28,88 @@ PREVIOUS_HEADS = 2
 
 
 @dataclass(frozen=True)
-class Binding:
-    """`columns` holds each site's token in each prompt."""
+class Placed:
+    """A circuit in one model. `columns` holds each member's token in each prompt."""
 
     model: Model
     circuit: Circuit
     tokens: Sequence[Tokens]
-    columns: Int[np.ndarray, "sites prompts"]
+    columns: Int[np.ndarray, "members prompts"]
 
     @property
-    def slots(self) -> list[Slot]:
-        """The attention of each head's layer at its position. Heads may share a slot."""
-        return [self._slot(i) for i in range(len(self.circuit.heads))]
+    def places(self) -> list[tuple[Site, tuple[int, ...]]]:
+        """Where each member is read. The heads of one block at one position share a place."""
+        sites = (Site.heads(m.site.block) if m.is_head else m.site for m in self.circuit.members)
+        return list(zip(sites, map(tuple, self.columns.tolist()), strict=True))
 
     @property
     def n_distinct(self) -> int:
-        """How many prompts differ by the last site. The others give the same writes again."""
+        """How many prompts differ by the last member. The others give the same writes again."""
         ends = self.columns.max(0) + 1
         return len({row[:end] for row, end in zip(self.tokens, ends, strict=True)})
 
-    def record(
-        self, probes: int = 0, watched: Sequence[int] = (), seed: int = 0
-    ) -> tuple[Writes, Recording]:
-        mlps = list(map(self._slot, range(len(self.circuit.heads), len(self.circuit.sites))))
-        attention = list(dict.fromkeys(self.slots))
-        found = record_sites(
-            self.model, self.tokens, attention, mlps, probes=probes, watched=watched, seed=seed
+    def record(self, passes: int = 0, seed: int = 0) -> tuple[Writes, Writes]:
+        """The writes of every head and MLP at the circuit's places, and their Fisher factors."""
+        places, count = self.places, len(self.circuit.heads)
+        places = [*dict.fromkeys(places[:count]), *places[count:]]
+        *found, gradients = map(
+            bridge.to_jax, record_writes(self.model, self.tokens, places, passes, seed)
         )
-        return isometric(*map(bridge.to_jax, (found.z, found.w_o, found.mlps))), found
+        writes = isometric(*found)
+        return writes, pulled_back(writes, gradients) if passes else writes
 
     def circuits(self, key: PRNGKeyArray, count: int) -> Int[np.ndarray, "circuits heads"]:
         """The circuit's heads, then those of `count` random ones, as indices into the writes."""
-        slots, n_heads = self.slots, head_shape(self.model)[0]
-        numbered = list(dict.fromkeys(slots))
-        sites = [
-            (s.layer, s.head, numbered.index(slot))
-            for s, slot in zip(self.circuit.heads, slots, strict=True)
+        places, n_heads = self.places, head_shape(self.model)[0]
+        numbered = list(dict.fromkeys(places))
+        rows = [
+            (head.site.block, head.site.index, numbered.index(place))
+            for head, place in zip(self.circuit.heads, places, strict=False)
         ]
-        layers, heads, slot_numbers = np.array(sites, int).reshape(-1, 3).T
-        return slot_numbers * n_heads + random_heads(key, layers, heads, n_heads, count)
+        layers, heads, numbers = np.array(rows, int).reshape(-1, 3).T
+        return numbers * n_heads + random_heads(key, layers, heads, n_heads, count)
 
     def reaches(self, sender: int, receiver: int) -> bool:
-        """Whether the one site is computed before the other, and at no later token."""
-        a, b = self.circuit.sites[sender], self.circuit.sites[receiver]
-        earlier = a.stage < b.stage and (
-            a.layer < b.layer or not parts(self.model, a.layer).parallel
+        """Whether the one member is computed before the other, and at no later token."""
+        a, b = self.circuit.members[sender], self.circuit.members[receiver]
+        earlier = a.site.stage < b.site.stage and (
+            a.site.block < b.site.block or not parts(self.model, a.site.block).parallel
         )
-        return earlier and bool((self.columns[sender] <= self.columns[receiver]).all())
-
-    def _slot(self, site: int) -> Slot:
-        return Slot(self.circuit.sites[site].layer, tuple(self.columns[site].tolist()))
+        in_order = bool((self.columns[sender] <= self.columns[receiver]).all())
+        return earlier and (in_order or a.everywhere or b.everywhere)
 
 
-def bind(model: Model, circuit: Circuit, task: Task) -> Binding:
-    """Check that every site exists in the model and in every prompt. No prompt is run."""
-    n_heads = head_shape(model)[0]
-    for site in circuit.sites:
-        if site.layer >= model.n_layers or (site.head or 0) >= n_heads:
+def place(model: Model, circuit: Circuit, task: Task) -> Placed:
+    """Check that every member exists in the model and in every prompt. No prompt is run."""
+    n_heads, members = head_shape(model)[0], circuit.members
+    for member in members:
+        if member.site.block >= model.n_layers or (member.site.index or 0) >= n_heads:
             raise InputError(
-                f"{circuit.name} has {site.name}, but {model.name} has layers 0 to "
+                f"{circuit.name} has {member.name}, but {model.name} has layers 0 to "
                 f"{model.n_layers - 1} and heads 0 to {n_heads - 1}: correct the circuit."
             )
-    check_pairing(circuit, task)
-    texts = [prompt.text for prompt in task.prompts]
-    tokens = tokenize(model, texts)
-    named = token_columns(model, texts, tokens, [prompt.marks for prompt in task.prompts])
-    rows = list(zip(texts, tokens, named, strict=True))
-    columns = np.array([[_column(site, *row) for row in rows] for site in circuit.sites])
-    bound = Binding(model, circuit, tokens, columns)
-    if bound.n_distinct < 2:
+    check_marks(circuit, task)
+    rows = encode(model, task)
+    at = {p: [row.column(p)[0] for row in rows] for p in dict.fromkeys(m.position for m in members)}
+    columns = np.array([at[member.position] for member in members])
+    placed = Placed(model, circuit, [row.prompt.tokens for row in rows], columns)
+    if placed.n_distinct < 2:
         raise InputError(
             f"Every prompt of {task.name} is the same up to the last site of {circuit.name}, so "
             "its writes never vary: correct the positions."
         )
     for a, b in circuit.edges:
-        if not bound.reaches(a, b):
+        if not placed.reaches(a, b):
             later = np.flatnonzero(columns[a] > columns[b])
-            where = f"the prompt {quote(texts[later[0]])}" if later.size else "a parallel block"
+            text = task.prompts[later[0]].text if later.size else ""
+            where = f"the prompt {quote(text)}" if text else "a parallel block"
             raise InputError(
-                f"The edge {circuit.sites[a]} -> {circuit.sites[b]} runs backward in {where}, "
+                f"The edge {members[a]} -> {members[b]} runs backward in {where}, "
                 "where the second cannot read the first: correct the edge or the positions."
             )
-    for site in circuit.sites:
-        parts(model, site.layer)
-    return bound
+    for member in members:
+        parts(model, member.site.block)
+    return placed
 
 
 def shape(model: Model) -> tuple[str, int, int, int]:
@@ -166,13 +165,3 @@ def find_induction(model: Model, seed: int = 0) -> Circuit:
 def _best(scores: np.ndarray, count: int) -> list[tuple[int, ...]]:
     ranked = sorted(np.ndindex(scores.shape), key=lambda at: -scores[at])
     return sorted(at for at in ranked[:count] if scores[at] >= LEAST_ATTENTION)
-
-
-def _column(site: Site, text: str, tokens: Tokens, named: dict[str, int]) -> int:
-    column = named.get(site.mark, len(tokens) - 1) + site.offset
-    if not 0 <= column < len(tokens):
-        raise InputError(
-            f"The position {site.position} lies outside the prompt {quote(text)}: correct the "
-            "offset or the mark."
-        )
-    return column

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from core_jax import gromov_hausdorff, wasserstein
-from core_jax.lens.transport import condition_test, split_distances
+from core_jax.lens.wasserstein import condition_test, split_distances
 
 KEY = jax.random.key(0)
 

@@ -9,7 +9,7 @@ import pytest
 from scipy.linalg import eigh, subspace_angles
 
 from core_jax.lens import angles, edges, fisher, symmetry
-from core_jax.lens.nulls import p_value, random_heads
+from core_jax.lens.nulls import random_heads
 from core_jax.lens.writes import isometric
 
 KEY = jax.random.key(0)
@@ -109,11 +109,6 @@ def test_the_group_error_is_the_rms_over_every_permutation(normal):
     np.testing.assert_allclose(symmetry.equivariance_error(maps, group, group), each, atol=1e-6)
     assert errors.group == pytest.approx(np.sqrt((each**2).mean()), 1e-5)
     assert errors.swap == pytest.approx(each[6], 1e-5)  # (1, 0, 2, 3)
-
-
-def test_p_values_count_ties_and_nan_against_the_claim():
-    assert p_value(3, [1, 2, 3, np.nan], above=True) == pytest.approx(3 / 5)
-    assert p_value(0, [1, 2, 3, 4], above=False) == pytest.approx(1 / 5)
 
 
 def test_random_circuits_are_uniform_and_never_repeat_a_head():

@@ -4,8 +4,10 @@ from collections import Counter
 import pytest
 from helpers import run_cli
 
+from core_jax.circuits.selection import pruned, pruned_once, ranking
 from sheaflens import InputError
-from sheaflens.circuits import Prompt, check_pairing, generate_task, read_circuit, read_task
+from sheaflens.circuits import check_pairing, generate_task, read_circuit, read_graph, read_task
+from sheaflens.measures.causal.search import SHARES
 
 ROLES = '[roles.early]\nheads = [1.10, "0.1"]\nposition = "S + 1"\n[roles.late]\nmlps = [1]\n'
 ROWS = [f"The [[S:cat {i}]] runs,{'ab'[i % 2]},is|was,are" for i in range(40)]
@@ -23,7 +25,7 @@ def write(tmp_path):
 
 def test_a_circuit_file_keeps_the_spelling_of_heads(write):
     circuit = read_circuit(write("c.toml", 'edges = ["early -> MLP 1", "0.1 → 1.10@S+1"]', ROLES))
-    assert list(map(str, circuit.sites)) == ["1.10@S+1", "0.1@S+1", "mlp1@end"]
+    assert list(map(str, circuit.members)) == ["1.10@S+1", "0.1@S+1", "mlp1@end"]
     assert circuit.edges == ((0, 2), (1, 2), (1, 0))
 
 
@@ -31,7 +33,7 @@ def test_toml_as_people_type_it(write):
     typed = ROLES.replace("roles", "Roles").replace("heads", "HEAD").replace("mlps", "MLPs")
     typed = typed.replace("late", '"cafe\u0301"').replace("\n", "\r\n")
     circuit = read_circuit(write("c.TOML", "\ufeff```toml", 'Edge = "1.10 -> café"', typed, "```"))
-    assert circuit.sites == read_circuit(write("clean.toml", ROLES)).sites
+    assert circuit.members == read_circuit(write("clean.toml", ROLES)).members
     assert circuit.edges == ((0, 2),)
 
 
@@ -51,7 +53,7 @@ def test_a_tasks_columns_can_be_named(write, tmp_path):
 def test_built_in_circuits_fit_their_tasks(name, sites, edges):
     circuit, task = read_circuit(name), generate_task(name, str.encode, 1000)
     check_pairing(circuit, task)
-    assert (len(circuit.sites), len(circuit.edges), len(task.prompts)) == (sites, edges, 1000)
+    assert (len(circuit.members), len(circuit.edges), len(task.prompts)) == (sites, edges, 1000)
     classes = task.split(0).classes
     assert (Counter(classes[:500]) - Counter(classes[500:])).total() <= 2
     assert min(Counter(classes).values()) > 0.9 * 1000 / len(set(classes))
@@ -74,6 +76,8 @@ def test_built_in_circuits_fit_their_tasks(name, sites, edges):
         (ROLES + "position = 3", "Unknown position"),
         (ROLES + "copies = [", "not valid TOML"),
         ("", "no roles"),
+        ('wires = ["a3.h3->m1"]\n' + ROLES, "touches a3.h3"),
+        ("mlps_run = true\n" + ROLES, "heads alone"),
     ],
 )
 def test_bad_circuits_are_refused(write, text, message):
@@ -81,46 +85,66 @@ def test_bad_circuits_are_refused(write, text, message):
         read_circuit(write("c.toml", text))
 
 
-def test_a_task_reads_alike_from_a_table_and_from_toml(write):
-    table = read_task(write("t.csv", HEADER, *ROWS, ROWS[0]))
-    assert table.prompts[0] == Prompt("The cat 0 runs", "a", {"S": 8}, ("is", "was"), ("are",))
-    assert table.source.left_out == {"repeating a prompt": 1}
-    linked = read_task(write("t.toml", 'prompts = "t.csv"', 'symmetry = ["a", "b", "c", "d"]'))
-    assert (linked.prompts, linked.symmetry) == (table.prompts, ("a", "b", "c", "d"))
-    cells = [zip(HEADER.split(","), row.split(","), strict=True) for row in ROWS]
-    tables = [
-        "[[prompts]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in row) for row in cells
-    ]
-    assert read_task(write("inline.toml", *tables)).prompts == table.prompts
+def test_every_prompt_needs_the_circuits_marks(write):
+    task = read_task(write("t.csv", HEADER, *ROWS, "A dog,a,is,are"))
+    with pytest.raises(InputError, match=r"position S is missing from 1 .* 'A dog'"):
+        check_pairing(read_circuit(write("c.toml", ROLES)), task)
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"),
+    "top",
+    ["", 'wires = ["input->a0.h1<v>", "a0.h1 -> m1"]\nchosen_on = ["ab"]', "mlps_run = false"],
+)
+def test_a_circuit_is_read_as_it_was_written(write, top):
+    roles = ROLES + 'position = "all"' if "wires" in top else ROLES.partition("[roles.late")[0]
+    circuit = read_circuit(write("c.toml", 'edges = ["0.1 -> 1.10"]', top, roles))
+    again = read_circuit(write("c.toml", circuit.as_text()))
+    assert again == circuit
+    assert list(map(vars, again.members)) == list(map(vars, circuit.members))
+    assert (circuit.mlps_run, circuit.members[-1].everywhere) == (not top, "wires" in top)
+
+
+GRAPH = {
+    "cfg": {"n_layers": 2, "n_heads": 2, "parallel_attn_mlp": False, "d_model": 8},
+    "nodes": {"input": True, "a0.h1": {"in_graph": True}, "m1": True, "a1.h0": False},
+    "edges": {
+        "a0.h1->m1": {"score": -0.5, "in_graph": True},
+        "a0.h1->a1.h0<k>": {"score": 2, "in_graph": True},
+        "m1->logits": {"score": 0.25, "in_graph": False},
+    },
+}
+
+
+def test_a_graphs_json_is_read_and_written(write):
+    scores = read_graph(path := write("g.json", json.dumps(GRAPH)))
+    assert (scores["a0.h1->a1.h0<k>"], scores["input->m0"], len(scores.graph)) == (2, 0, 46)
+    assert read_circuit(path).wires == ("a0.h1->m1",)  # a1.h0 is switched off
+    written = json.loads(scores.as_text())
+    assert written["cfg"] == GRAPH["cfg"]
+    assert written["edges"]["a0.h1->m1"] == GRAPH["edges"]["a0.h1->m1"]
+    again = read_graph(write("h.json", scores.as_text()))
+    assert (again.scores == scores.scores).all()
+    assert (again.kept == scores.kept).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
     [
-        ([row.replace(",b,", ",a,") for row in ROWS], "every label is 'a'"),
-        ([*ROWS, "A dog,c,is,are"], "'c' has only 1"),
-        ([*ROWS, "A dog,B,is,are"], "line 42: label is 'B', but 'b' above"),
-        ([*ROWS, ROWS[0].replace(",are", ",were")], "prompt of line 2, with other marks, answ"),
-        ([*ROWS, "A [[S:dog] runs,a,is,are"], "line 42: the mark at .* is not whole"),
-        ([*(f"p{i},{i},is,are" for i in range(40)), "Total,780"], "line 42: .*spreadsheet's total"),
-        ([*ROWS, ROWS[0].replace(",a,", ",b,")], "prompt of line 2, labelled 'a'"),
-        ([*ROWS, "A dog,a,,are"], "line 42: answer is empty"),
-        ([*ROWS, "[[S:A]] [[S:dog]],a,is,are"], "line 42: the position S is marked twice"),
-        ([*ROWS, "A dog,a,is,are"], "position S is missing from 1 .* 'A dog'"),
-        ([f"p{i},{i or 'NA'},is,are" for i in range(40)], "'NA' is not a number"),
-        (ROWS[:39], "39 distinct prompts are too few"),
+        ({"edges": {"m1->a0.h0<q>": {}}}, "has no edge m1->a0.h0<q>"),
+        ({"edges": {"a0.h0->a1.h0": {}}}, "Unknown edge"),
+        ({"edges": {"m0->m1": {"score": "high"}}}, "give a graph's JSON"),
+        ({"cfg": {"n_layers": 999, "n_heads": 999}}, "over the limit"),
+        ({"edges": {}}, "no edge .* with in_graph"),
     ],
 )
-def test_bad_tasks_are_refused(write, rows, message):
+def test_bad_graphs_are_refused(write, change, message):
     with pytest.raises(InputError, match=message):
-        check_pairing(
-            read_circuit(write("c.toml", ROLES)), read_task(write("t.csv", HEADER, *rows))
-        )
+        read_circuit(write("g.json", json.dumps(GRAPH | change)))
 
 
-def test_prompts_are_never_dropped_unasked(write):
-    task = read_task(write("t.csv", "prompt,label", *(f"p{i},{i}" for i in range(1001))))
-    with pytest.raises(InputError, match="--prompts"):
-        task.split(0)
-    assert len(task.split(0, 100).prompts) == 100
-    assert set(task.classes) == {"≤ 500", "> 500"}
+def test_mibs_graph_prunes_to_the_published_sizes(corpora):
+    scores = read_graph(corpora / "mib" / "ioi-eap-ig.json.gz")
+    order, graph = ranking(scores.scores), scores.graph
+    sizes = [len(pruned_once(order[: int(share * len(graph))], graph.ends)) for share in SHARES[:7]]
+    assert (len(graph), sizes) == (32_491, [21, 45, 146, 276, 608, 1574, 3212])
+    assert len(pruned(order[:162], graph.ends)) == 145

@@ -1,12 +1,13 @@
-"""The geometry lens: the verdict first, then each criterion."""
+"""The lens: the causal tests, how the geometry compares with them, and then each criterion."""
 
 from collections.abc import Iterator
 
 from sheaflens.report.section import Section
-from sheaflens.report.sections.lens import criteria, verdict
+from sheaflens.report.sections import causal
+from sheaflens.report.sections.lens import beside, criteria, verdict
 from sheaflens.results.result import Result
 
 
 def sections(result: Result) -> Iterator[Section]:
-    yield from verdict.sections(result)
-    yield from criteria.sections(result)
+    for module in (causal, beside, verdict, criteria):
+        yield from module.sections(result)

@@ -2,39 +2,37 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from sheaflens.report.section import Section, Table, number, percent, shown
 from sheaflens.report.sections.lens import plots
-from sheaflens.report.sections.lens.names import CRITERIA, site_names
+from sheaflens.report.sections.lens.names import CRITERIA, circuit, decisions, evidence, site_names
 from sheaflens.report.sections.lens.verdict import explained
-from sheaflens.results.figure import Figure
+from sheaflens.results.details import lens as stored
 from sheaflens.results.result import Result
-
-Found = dict[str, Any]
 
 LISTED_EDGES = 10
 
 
 def sections(result: Result) -> Iterator[Section]:
-    for code, found in result.details["criteria"].items():
-        if found["outcome"] != "skipped":
-            section = BUILDERS[code](result, found)
+    for code, found in decisions(result).items():
+        if found.outcome != "skipped":
+            section = BUILDERS[code](result)
             yield replace(
                 section,
-                title=f"{CRITERIA[code]}: {section.title}",
+                title=f"{CRITERIA[code].capitalize()}: {section.title}",
                 finding=f"{explained(result, code)} {section.finding}",
-                plots=[*section.plots, plots.nulls(result, code)],
+                plots=[*section.plots, plots.nulls(result, code, found)],
                 in_terminal=False,
             )
 
 
-def _curvature(result: Result, found: Found) -> Section:
+def _curvature(result: Result) -> Section:
+    found = evidence(result, "c10", stored.Curvature)
     names, rows = site_names(result), []
-    for i, (r2, shares) in enumerate(zip(found["axis_r2"], found["axis_shares"], strict=True)):
-        largest = sorted(zip(shares, names, strict=True), reverse=True)[:4]
+    for i, (r2, shares) in enumerate(zip(found.axis_r2, found.axis_shares, strict=True)):
+        largest = sorted(zip([s or 0 for s in shares], names, strict=True), reverse=True)[:4]
         where = ", ".join(f"{name} ({percent(share)})" for share, name in largest)
-        rows.append([str(i + 1), number(found["eigenvalues"][i]), number(r2), where])
+        rows.append([str(i + 1), number(found.eigenvalues[i]), number(r2), where])
     rank, dimension = (f"{result[f'c10.{name}'].value:,.0f}" for name in ("rank", "dimension"))
     literal = result["c10.literal_ratio"].value
     return Section(
@@ -51,12 +49,13 @@ def _curvature(result: Result, found: Found) -> Section:
     )
 
 
-def _transport(result: Result, found: Found) -> Section:
+def _agreement(result: Result) -> Section:
+    found = evidence(result, "m10", stored.Agreement)
     names = site_names(result)
-    edges = sorted(zip(found["edges"], result.details["circuit"]["edges"], strict=True))
-    weak = sum(score[0] < 0.5 for score, _ in edges)
+    edges = plots.by_score(result, found)
+    weak = sum((score.value or 0) < 0.5 for score, _ in edges)
     rows = [
-        [f"{names[a]} → {names[b]}", shown(Figure(*score))]
+        [f"{names[a]} → {names[b]}", shown(score)]
         for score, (a, b) in edges[: max(weak, LISTED_EDGES)]
     ]
     return Section(
@@ -72,24 +71,26 @@ def _transport(result: Result, found: Found) -> Section:
     )
 
 
-def _angles(result: Result, found: Found) -> Section:
+def _angles(result: Result) -> Section:
+    found = evidence(result, "c11", stored.Angles)
     cut = " The label is a number, so it is cut at its median." * result.details["numeric_label"]
     deviation = f" Pairs of classes differ by {number(result['c11.deviation'].value)}° (SD)."
     return Section(
         "do the classes point different ways?",
         f"A prompt lies {shown(result['c11.spread'])}° from its class's subspace."
-        + deviation * (len(found["pairs"]) > 1)
+        + deviation * (len(found.pairs) > 1)
         + cut,
         f"A class's subspace has rank {result.settings['rank']} and is not centred. Split "
         "halves show the angle that sampling alone gives. Uniform subspaces are nearly orthogonal "
         "in many dimensions, so they are shown but decide nothing.",
         [plots.angles(found)],
-        [Table(["class", "spread (°)"], [[k, number(v)] for k, v in found["spreads"].items()])],
+        [Table(["class", "spread (°)"], [[k, number(v)] for k, v in found.spreads.items()])],
     )
 
 
-def _stability(result: Result, found: Found) -> Section:
-    first, *others = found["conditions"]
+def _stability(result: Result) -> Section:
+    found = evidence(result, "m11", stored.Stability)
+    first, *others = found.conditions
     rows = [
         [
             f"{i}: {name}",
@@ -109,7 +110,8 @@ def _stability(result: Result, found: Found) -> Section:
     )
 
 
-def _across(result: Result, found: Found) -> Section:
+def _across(result: Result) -> Section:
+    found = evidence(result, "m12", stored.AcrossModels)
     labels = {
         "distance": "Gromov–Hausdorff, upper bound [lower, upper]",
         "diameter": "diameter in this model",
@@ -119,8 +121,8 @@ def _across(result: Result, found: Found) -> Section:
         "unit_random": "the same, with a random circuit in this model",
         "unit_compared_random": "the same, with a random circuit in the second",
     }
-    pairs = found["correspondence"]
-    sites = ", ".join(site["name"] for site in result.details["compared_circuit"]["sites"])
+    pairs = found.correspondence
+    sites = ", ".join(site.name for site in circuit(result, "compared_circuit").sites)
     return Section(
         "does a second model arrange the prompts alike?",
         f"The second circuit is {sites} in {result.settings['compare']}. Of the {len(pairs)} pairs "
@@ -138,17 +140,18 @@ def _across(result: Result, found: Found) -> Section:
     )
 
 
-def _symmetry(result: Result, found: Found) -> Section:
-    heads = sorted(found["heads"], key=lambda head: [*map(int, head["name"].split("."))])
+def _symmetry(result: Result) -> Section:
+    found = evidence(result, "c13", stored.Symmetry)
+    heads = sorted(found.heads, key=lambda head: [*map(int, head.name.split("."))])
     rows = [
-        [head["name"], "yes" if head["tested"] else "no"]
-        + [number(head[column]) for column in ("swap", "cycle", "group", "trace")]
+        [head.name, "yes" if head.tested else "no"]
+        + [number(value) for value in (head.swap, head.cycle, head.group, head.trace)]
         for head in heads
     ]
     return Section(
         "do the weights treat the listed words alike?",
-        f"The group is all permutations of {len(found['words'])} words, which the task says play "
-        f"the same part: {', '.join(found['words'])}.",
+        f"The group is all permutations of {len(found.words)} words, which the task says play "
+        f"the same part: {', '.join(found.words)}.",
         "Each head is a map M from the word that it attends to, to the words' logits. The error is "
         "‖Mρ − ρM‖/‖M‖, for the generators ρ (a swap and a cycle) and as the group's RMS. It "
         "is 0 for a head that copies every word alike, and about 1.41 for a random one. The trace "
@@ -157,9 +160,9 @@ def _symmetry(result: Result, found: Found) -> Section:
     )
 
 
-BUILDERS: dict[str, Callable[[Result, Found], Section]] = {
+BUILDERS: dict[str, Callable[[Result], Section]] = {
     "c10": _curvature,
-    "m10": _transport,
+    "m10": _agreement,
     "c11": _angles,
     "m11": _stability,
     "m12": _across,

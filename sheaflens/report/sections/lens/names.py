@@ -1,17 +1,22 @@
-"""What the criteria, their figures and their nulls are called."""
+"""What the criteria, their figures and their nulls are called, and where a result has them."""
 
 from collections import Counter
-from typing import Any
+from typing import TypeVar
 
+import msgspec
+
+from sheaflens.results.details.lens import CircuitDetail, Decision, NullDetail
 from sheaflens.results.result import Result
 
+T = TypeVar("T")
+
 CRITERIA = {
-    "c10": "C10 curvature",
-    "m10": "M10 transport",
-    "c11": "C11 angles",
-    "m11": "M11 stability",
-    "m12": "M12 across models",
-    "c13": "C13 symmetry",
+    "c10": "curvature",
+    "m10": "edge agreement",
+    "c11": "class angles",
+    "m11": "stability",
+    "m12": "across models",
+    "c13": "symmetry",
 }
 FIGURES = {
     "c10.r2": "R² of the label",
@@ -34,12 +39,24 @@ def figure_name(code: str, figure: str) -> str:
     return FIGURES.get(f"{code}.{figure}", figure.replace("condition", "W₁ to condition "))
 
 
-def null_name(null: dict[str, Any]) -> str:
-    return NULLS.get(null["against"], null["against"].replace("_", " "))
+def null_name(null: NullDetail) -> str:
+    return NULLS.get(null.against, null.against.replace("_", " "))
+
+
+def decisions(result: Result) -> dict[str, Decision]:
+    return result.detail("criteria", dict[str, Decision]) or {}
+
+
+def evidence(result: Result, code: str, kind: type[T]) -> T:
+    return msgspec.convert(result.details["criteria"][code], kind)
+
+
+def circuit(result: Result, role: str = "circuit") -> CircuitDetail:
+    return msgspec.convert(result.details[role], CircuitDetail)
 
 
 def site_names(result: Result) -> list[str]:
     """A position is added only to tell two sites apart."""
-    sites = result.details["circuit"]["sites"]
-    uses = Counter(site["name"] for site in sites)
-    return [s["name"] + f"@{s['position']}" * (uses[s["name"]] > 1) for s in sites]
+    sites = circuit(result).sites
+    uses = Counter(site.name for site in sites)
+    return [site.name + f"@{site.position}" * (uses[site.name] > 1) for site in sites]

@@ -8,8 +8,10 @@ from core_jax.lens.nulls import random_heads
 from core_jax.lens.symmetry import token_maps
 from core_jax.lens.writes import Writes
 from sheaflens import Figure
-from sheaflens.studies.lens import criteria
-from sheaflens.studies.lens.verdict import Criterion, Null, Threshold, patterns
+from sheaflens.measures.lens import criteria
+from sheaflens.measures.lens.standing import by_curvature, standing
+from sheaflens.measures.lens.verdict import Criteria, Criterion, Null, Threshold
+from sheaflens.results.details.lens import CODES
 
 N, LAYERS, HEADS, SIZE = 60, 6, 8, 5
 OWN = np.arange(LAYERS) * HEADS  # head 0 of each layer
@@ -38,63 +40,62 @@ class Trial:
     def sample(self, signal, noise=0.05):
         return criteria.Sample(self.writes(signal, noise=noise), self.circuits)
 
-    def c10(self, planted):
+    def curvature(self, planted):
         axis = self.normal(LAYERS, SIZE)
         sample = self.sample(0.5 * LABELS[:, None, None] * axis if planted else None)
         factors = self.writes(
             0.7 * self.normal(N, 2, 1, 1) * axis if planted else None, 2, noise=0.25
         )
-        return criteria.c10(sample, factors, np.eye(2, dtype=np.float32)[LABELS], self.key)
+        return criteria.curvature(sample, factors, np.eye(2, dtype=np.float32)[LABELS], self.key)
 
-    def m10(self, planted):
+    def agreement(self, planted):
         signal = self.normal(N, LAYERS, SIZE)
         signal[:, 1:3] = (signal[:, 0] @ self.normal(2, SIZE, SIZE)).swapaxes(0, 1)
-        return criteria.m10(
+        return criteria.agreement(
             self.sample(signal if planted else None), EDGES, OTHER_PAIRS, 2, self.key
         )
 
-    def c11(self, planted):
+    def angles(self, planted):
         sample = self.sample(self.normal(2, LAYERS, SIZE)[LABELS] if planted else None)
-        return criteria.c11(sample, LABELS.astype(str), 1, self.key)
+        return criteria.class_angles(sample, LABELS.astype(str), 1, self.key)
 
-    def m11(self, planted):
-        return criteria.m11(
+    def stability(self, planted):
+        return criteria.stability(
             self.sample(self.normal(LAYERS, SIZE) if planted else None), [""], self.key
         )
 
-    def m12(self, planted):
+    def across_models(self, planted):
         signal = self.normal(N, LAYERS, SIZE)
         both = [self.sample(s if planted else None) for s in (signal, -signal[..., ::-1])]
-        return criteria.m12(*both, self.key)
+        return criteria.across_models(*both, self.key)
 
-    def c13(self, planted):
+    def symmetry(self, planted):
         values, unembedding = self.normal(LAYERS * HEADS, 10, 10), np.eye(10, dtype=np.float32)
         if planted:
             values[OWN] = unembedding + 0.01 * values[OWN]
-        return criteria.c13(
-            token_maps(values, unembedding, unembedding), self.circuits, {}, self.key
+        return criteria.equivariance(
+            token_maps(values, unembedding, unembedding), self.circuits, {}, [], self.key
         )
 
 
-CODES = ["c10", "m10", "c11", "m11", "m12", "c13"]
+@pytest.mark.parametrize("name", CODES)
+def test_a_planted_case_passes(name):
+    assert getattr(Trial(0), name)(planted=True).outcome == "pass"
 
 
-@pytest.mark.parametrize("code", CODES)
-def test_a_planted_case_passes(code):
-    assert getattr(Trial(0), code)(planted=True).outcome == "pass"
-
-
-@pytest.mark.parametrize("code", CODES)
-def test_noise_does_not_pass(code):
-    """The nulls must hold without help from the thresholds, which noise meets in M12."""
-    trials = [getattr(Trial(seed), code)(planted=False) for seed in range(TRIALS)]
+@pytest.mark.parametrize("name", CODES)
+def test_noise_does_not_pass(name):
+    """The nulls must hold without help from the thresholds, which noise meets across models."""
+    trials = [getattr(Trial(seed), name)(planted=False) for seed in range(TRIALS)]
     assert sum(trial.outcome == "pass" for trial in trials) <= 0.05 * TRIALS
     assert sum(Criterion(t.figures, [], t.nulls).outcome == "pass" for t in trials) <= 0.1 * TRIALS
 
 
 def test_an_offset_alone_meets_the_stability_threshold_but_does_not_pass():
     trial = Trial(0)
-    found = criteria.m11(trial.sample(50 * trial.normal(LAYERS, SIZE), noise=1), [""], trial.key)
+    found = criteria.stability(
+        trial.sample(50 * trial.normal(LAYERS, SIZE), noise=1), [""], trial.key
+    )
     assert found.figures["ratio"].high < 0.2 < found.figures["centred"].low
     assert found.outcome == "fail"
 
@@ -115,5 +116,24 @@ def test_passing_takes_the_threshold_and_the_null(figure, null, outcome):
 
 
 def test_a_pattern_needs_all_its_outcomes():
-    found = patterns({"c10": "pass", "c11": "inconclusive", "m11": "pass", "m12": "skipped"})
-    assert [pattern["needs"] for pattern in found] == [{"m11": "pass", "c10": "pass"}]
+    passed, unsure, skipped = Criterion(), Criterion(doubt="?"), Criterion(skipped="!")
+    found = {"curvature": passed, "angles": unsure, "stability": passed, "across_models": skipped}
+    assert [p.needs for p in Criteria(found).patterns] == [{"m11": "pass", "c10": "pass"}]
+
+
+def test_a_planted_circuit_stands_out_and_noise_does_not():
+    assert by_curvature(Trial(0).curvature(planted=True)).outcome == "yes"
+    noise = [by_curvature(Trial(seed).curvature(planted=False)).outcome for seed in range(TRIALS)]
+    assert noise.count("no") >= 0.9 * TRIALS
+
+
+def test_without_labels_the_sensitivity_decides():
+    trial, skipped = Trial(0), Criterion(skipped="The task has no labels.")
+    factors = trial.writes(None, 2)
+    for scale, outcome in ((3, "yes"), (0.5, "no")):
+        sample = trial.sample(scale * trial.normal(N, LAYERS, SIZE))
+        found = standing(sample, factors, skipped, trial.key, exact=True)
+        x, g = np.asarray(sample.x), np.asarray(factors.joined(OWN))
+        plain = np.mean([np.sum((g[i] @ (x[i] - x.mean(0))) ** 2) / 2 for i in range(N)])
+        assert found.sensitivity.figures["sensitivity"].value == pytest.approx(plain, rel=1e-4)
+        assert found.answer.outcome == outcome

@@ -11,15 +11,15 @@ from typer.testing import CliRunner
 import bridge
 import sheaflens as sl
 from core_jax.lens.symmetry import permutation_errors, token_maps
-from frontend_torch.lens.weights import token_paths
+from frontend_torch.lens.weights import NoTokenPaths, token_paths
 from frontend_torch.spans import continuation
 from sheaflens.circuits import Prompt, Task, generate_task, make_circuit, read_circuit, read_task
 from sheaflens.circuits.generators import NAMES
 from sheaflens.cli import app
-from sheaflens.measures.findings import Findings
+from sheaflens.measures.performance import performance
+from sheaflens.running.tasks import bind
 from sheaflens.studies.lens import find_induction
-from sheaflens.studies.lens.binding import bind
-from sheaflens.studies.lens.performance import Answers
+from sheaflens.studies.lens.binding import place
 
 CIRCUIT = """
 edges = ["<b>$x$ -> late"]
@@ -27,7 +27,7 @@ edges = ["<b>$x$ -> late"]
 "<b>$x$" = { heads = ["0.1", "1.2"], position = "S" }
 late = { heads = ["2.0", "3.3"], mlps = [3], copies = true }
 """
-SIZES = {"n_random": 19, "probes": 2, "edge_rank": 2}
+SIZES = {"n_random": 19, "probes": 2, "edge_rank": 2, "causal": False}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def files(tmp_path_factory):
             "prompt": "{} [[S:{}]] {}".format(*text.split(" ", 2)),
             "label": ("<i>one", "[red]two")[i % 2],
             "answer": "the",
-            "wrong": "a" if i else "the",
+            "wrong": "a",
             "condition": "xy"[i // 20],
         }
         for i, text in enumerate(texts)
@@ -56,7 +56,7 @@ def test_the_command_runs_all_six_criteria_from_files(files, model_folder, tmp_p
     sizes = ["--random", "19", "--probes", "2", "--edge-rank", "2", "--out", str(tmp_path)]
     run = CliRunner().invoke(app, ["lens", model_folder, *claim, *sizes], catch_exceptions=False)
     result, page = (
-        sl.Result.from_json(tmp_path / "result.json"),
+        sl.load(tmp_path),
         (tmp_path / "report.html").read_text(),
     )
     outcomes = {code: found["outcome"] for code, found in result.details["criteria"].items()}
@@ -65,7 +65,9 @@ def test_the_command_runs_all_six_criteria_from_files(files, model_folder, tmp_p
     assert {name.split(".")[0] for name in result.summary} >= {*outcomes, "c13", "task"}
     assert result["m12.ratio"].value < 1e-5  # the model against itself
     assert any("zyzzyva" in note for note in result.notes)
-    assert any(note.startswith("1 prompts are not in the task figures") for note in result.notes)
+    assert set(result.answers) == {"lens.geometry", "lens.faithfulness", "lens.necessity"}
+    assert result.answers["lens.necessity"].outcome == "no"
+    assert "edge agreement" in run.output
     assert "It needs 400 distinct prompts" in run.output
     assert "&lt;i&gt;one" in page
     assert "<i>" not in page
@@ -95,12 +97,21 @@ def test_the_study_runs_on_every_family(files, tokenizer, family):
     assert all(abs(result[name].value) > 0 for name in names)
 
 
+def test_symmetry_is_skipped_where_heads_do_more_than_average_values(files, tiny, monkeypatch):
+    def refuse(*_):
+        raise NoTokenPaths("Its heads have gates.")
+
+    monkeypatch.setattr("sheaflens.studies.lens.geometry.token_paths", refuse)
+    found = sl.lens(tiny("llama"), *files, **SIZES).details["criteria"]["c13"]
+    assert (found["outcome"], found["reason"]) == ("skipped", "Its heads have gates.")
+
+
 def test_an_edge_within_a_parallel_block_is_refused(files, tokenizer):
     roles = {"a": {"heads": ["1.0"]}, "b": {"mlps": [1]}}
     claim = make_circuit("mine", roles, ["a -> b"]), read_task(files[1])
-    assert bind(lens_model("serial_neox", tokenizer), *claim).reaches(0, 1)
+    assert place(lens_model("serial_neox", tokenizer), *claim).reaches(0, 1)
     with pytest.raises(sl.InputError, match="backward in a parallel block"):
-        bind(lens_model("gpt_neox", tokenizer), *claim)
+        place(lens_model("gpt_neox", tokenizer), *claim)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +120,7 @@ def test_an_edge_within_a_parallel_block_is_refused(files, tokenizer):
         ({"a": {"heads": ["1.4"]}}, [], {}, "has 1.4, but .* heads 0 to 3"),
         ({"a": {"mlps": [4]}}, [], {}, "has mlp4, but .* layers 0 to 3"),
         ({"a": {"heads": ["1.0"], "position": "V"}}, [], {}, "position V is missing"),
-        ({"a": {"heads": ["1.0"], "position": "end+1"}}, [], {}, "outside the prompt"),
+        ({"a": {"heads": ["1.0"], "position": "end+1"}}, [], {}, "lies outside the"),
         ({"a": {"mlps": [0]}, "b": {"mlps": [1], "position": "S"}}, ["a -> b"], {}, "backward"),
         ({"a": {"mlps": [0]}}, [], {"n_random": 5}, "--random"),
         ({"a": {"mlps": [0]}}, [], {"rank": 9}, "--rank"),
@@ -141,16 +152,16 @@ def test_sites_that_see_no_difference_between_prompts_are_refused(tiny):
 @pytest.mark.parametrize("name", ["ioi", "induction", "greater-than"])
 def test_gpt2_does_each_built_in_task(gpt2, name):
     task = generate_task(name, partial(continuation, gpt2), 40)
-    answers, findings = Answers(gpt2, task), Findings("lens", gpt2)
-    recording = bind(gpt2, read_circuit(name), task).record(watched=answers.watched)[1]
-    answers.report(findings, "task", recording, jax.random.key(0))
-    assert findings.summary["task.accuracy"].low > 0.75
+    place(gpt2, read_circuit(name), task)
+    done = performance(bind(gpt2, task), jax.random.key(0))
+    assert done.figures["accuracy"].low > 0.75
+    assert done.doubt is None
 
 
 @pytest.mark.weights
 def test_gpt2s_induction_heads_are_found(gpt2):
     # On random tokens 3.7 attends to the previous token more than the published 2.2 does.
-    differing = set(find_induction(gpt2).sites) ^ set(read_circuit("induction").sites)
+    differing = set(find_induction(gpt2).members) ^ set(read_circuit("induction").members)
     assert {site.name for site in differing} == {"2.2", "3.7"}
 
 

@@ -1,21 +1,28 @@
 """From figures to outcomes, and from outcomes to what may be said."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from core_jax.lens.nulls import p_value
-from sheaflens.measures.findings import Findings
+from sheaflens.measures.nulls import rank_test
+from sheaflens.results.answer import FEWEST_DRAWS, NullTest
+from sheaflens.results.details.lens import (
+    CODES,
+    Decision,
+    Evidence,
+    NullDetail,
+    Pattern,
+    State,
+    ThresholdDetail,
+    Verdict,
+)
 from sheaflens.results.figure import Figure
-
-State = Literal["met", "missed", "open"]
-
-ALPHA = 0.05
-FEWEST_DRAWS = 19  # fewer cannot give p ≤ 0.05
+from sheaflens.results.part import Part
+from sheaflens.results.plain import plain
 
 
 @dataclass(frozen=True)
@@ -49,35 +56,42 @@ class Null:
     variety: float = math.inf
     gates: bool = True
 
-    def p(self, figure: Figure) -> float | None:
+    @property
+    def median(self) -> float | None:
+        return Figure.of(np.median(self.draws)).value
+
+    def test(self, figure: Figure) -> NullTest | None:
         if figure.value is None or self.variety <= FEWEST_DRAWS:
             return None
-        return p_value(figure.value, self.draws, above=self.above)
+        sign = 1 if self.above else -1
+        name = self.against.replace("_", " ")
+        return rank_test(name, sign * figure.value, sign * np.asarray(self.draws))
 
     def state(self, figure: Figure) -> State:
-        p = self.p(figure)
-        return "open" if p is None else "met" if round(p, 9) <= ALPHA else "missed"
+        test = self.test(figure)
+        return "open" if test is None else "met" if test.passed else "missed"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Criterion:
     """`doubt` is a reason why the data cannot decide, and `skipped` why there are no figures."""
 
-    figures: dict[str, Figure] = field(default_factory=dict)
-    thresholds: list[Threshold] = field(default_factory=list)
-    nulls: list[Null] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    thresholds: Sequence[Threshold] = ()
+    nulls: Sequence[Null] = ()
+    evidence: Evidence | None = None
     doubt: str = ""
     skipped: str = ""
 
     @classmethod
     def of(
-        cls, thresholds: list[Threshold], nulls: list[Null], details: dict[str, Any], **figures: Any
+        cls, thresholds: list[Threshold], nulls: list[Null], evidence: Evidence, **values: Any
     ) -> "Criterion":
-        return cls({name: Figure.of(x) for name, x in figures.items()}, thresholds, nulls, details)
+        figures = {n: x if isinstance(x, Figure) else Figure.of(x) for n, x in values.items()}
+        return cls(figures, thresholds, nulls, evidence)
 
     @property
-    def outcome(self) -> str:
+    def outcome(self) -> Verdict:
         """Passing takes every threshold and every null."""
         if self.skipped:
             return "skipped"
@@ -90,79 +104,103 @@ class Criterion:
             return "inconclusive"
         return "fail" if "missed" in states else "pass"
 
-    def report(self, findings: Findings, code: str) -> None:
-        figures, nulls = dict(self.figures), []
+    @property
+    def summary(self) -> dict[str, Figure]:
+        """The figures with the median of their first null, and each null's p."""
+        figures = dict(self.figures)
         for null in self.nulls:
-            figure, draws = figures[null.figure], np.asarray(null.draws)
-            typical = Figure.of(np.median(draws)).value
+            figure = figures[null.figure]
             if null.gates and figure.null is None:
-                figures[null.figure] = Figure(figure.value, figure.low, figure.high, typical)
-            figures[f"{null.figure}.p_{null.against}"] = Figure(null.p(figure))
-            fields = {"figure": null.figure, "against": null.against, "gates": null.gates}
-            nulls.append({**fields, "state": null.state(figure), "median": typical, "draws": draws})
-        findings.summary.update({f"{code}.{name}": figure for name, figure in figures.items()})
-        findings.details.setdefault("criteria", {})[code] = {
-            "outcome": self.outcome,
-            "reason": self.skipped or self.doubt,
-            "thresholds": [
-                {**vars(t), "state": t.state(figures[t.figure])} for t in self.thresholds
-            ],
-            "nulls": nulls,
-            **self.details,
-        }
+                figures[null.figure] = replace(figure, null=null.median)
+            test = null.test(figure)
+            figures[f"{null.figure}.p_{null.against}"] = Figure(test.p if test else None)
+        return figures
+
+    @property
+    def decision(self) -> Decision:
+        thresholds = [
+            ThresholdDetail(t.figure, t.relation, t.bound, t.state(self.figures[t.figure]))
+            for t in self.thresholds
+        ]
+        nulls = [
+            NullDetail(
+                n.figure,
+                n.against,
+                n.gates,
+                n.state(self.figures[n.figure]),
+                n.median,
+                plain(n.draws),
+            )
+            for n in self.nulls
+        ]
+        return Decision(self.outcome, self.skipped or self.doubt, thresholds, nulls)
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """All six, by name."""
+
+    each: Mapping[str, Criterion]
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        outcomes = {name: criterion.outcome for name, criterion in self.each.items()}
+        return [
+            Pattern({CODES[name]: outcome for name, outcome in needs.items()}, supports, unknown)
+            for needs, supports, unknown in PATTERNS
+            if needs.items() <= outcomes.items()
+        ]
+
+    def part(self) -> Part:
+        coded = {code: self.each[name] for name, code in CODES.items()}
+        figures = {f"{code}.{n}": f for code, c in coded.items() for n, f in c.summary.items()}
+        stored = {code: plain(c.decision) | plain(c.evidence or {}) for code, c in coded.items()}
+        return Part(figures, details={"criteria": stored, "patterns": self.patterns})
 
 
 # The outcomes that a pattern needs, what it supports, and what it leaves open.
 PATTERNS: list[tuple[dict[str, str], str, str]] = [
     (
-        {"c10": "pass", "c11": "pass"},
+        {"curvature": "pass", "angles": "pass"},
         "The output is most sensitive along directions that carry the label, and the classes point "
         "different ways.",
         "Whether any later component reads those directions.",
     ),
     (
-        {"c10": "pass", "c11": "fail"},
+        {"curvature": "pass", "angles": "fail"},
         "The output is sensitive to the label's directions, but the classes are not far apart in "
         "angle.",
         "Whether a linear readout works: classes with a large shared mean can be close in angle "
         "and still easy to separate.",
     ),
     (
-        {"m10": "pass"},
+        {"agreement": "pass"},
         "Connected sites carry the same information, more so than unconnected ones.",
         "Whether it flows along these edges. That takes an intervention, such as path patching.",
     ),
     (
-        {"m11": "pass", "c10": "pass"},
+        {"stability": "pass", "curvature": "pass"},
         "The geometry that aligns with the label comes from writes that hold across samples.",
         "Whether it holds on prompts of another kind.",
     ),
     (
-        {"c13": "pass", "c11": "pass"},
+        {"symmetry": "pass", "angles": "pass"},
         "The copying heads treat the listed tokens alike, and the classes point different ways.",
         "Whether the model relies on that symmetry.",
     ),
     (
-        {"m12": "pass"},
+        {"across_models": "pass"},
         "Both models' circuits arrange the prompts alike.",
         "Whether they compute the same function, or whether a third model agrees.",
     ),
     (
-        {"c10": "fail", "m10": "fail"},
+        {"curvature": "fail", "agreement": "fail"},
         "No claim of task-aligned geometry: neither the curvature nor the edges pass.",
         "Whether the circuit is wrong: it may work through a feature other than the label.",
     ),
     (
-        dict.fromkeys(("c10", "m10", "c11", "m11", "m12", "c13"), "pass"),
+        dict.fromkeys(CODES, "pass"),
         "Every geometric prediction of the claim holds, and none by chance.",
         "Whether the circuit is necessary or sufficient for the task.",
     ),
 ]
-
-
-def patterns(outcomes: Mapping[str, str]) -> list[dict[str, Any]]:
-    return [
-        {"needs": needs, "supports": supports, "leaves_open": leaves_open}
-        for needs, supports, leaves_open in PATTERNS
-        if needs.items() <= outcomes.items()
-    ]

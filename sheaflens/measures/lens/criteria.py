@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from core_jax.lens import angles, edges, fisher, gromov, symmetry, transport
+from core_jax.lens import angles, edges, fisher, gromov, symmetry, wasserstein
 from core_jax.lens.nulls import middle, variety
 from core_jax.lens.writes import Writes
 from core_jax.stats.intervals import Interval
+from sheaflens.measures.lens.verdict import Criterion, Null, Threshold
+from sheaflens.results.details import lens as stored
 from sheaflens.results.figure import Figure
-from sheaflens.studies.lens.verdict import Criterion, Null, Threshold
 
 Pair = tuple[int, int]
 
@@ -48,7 +49,7 @@ class Sample:
         return Null(figure, against, draws, above, variety(self.circuits))
 
 
-def c10(
+def curvature(
     sample: Sample, factors: Writes, targets: Float[Array, "prompts targets"], key: PRNGKeyArray
 ) -> Criterion:
     chosen = sample.circuits[0]
@@ -63,22 +64,22 @@ def c10(
             Null("r2", "permuted_labels", found.permuted_r2),
             sample.null("anisotropy", anisotropy),
         ],
-        {
-            "eigenvalues": values[:SHOWN_VALUES],
-            "axis_r2": found.axis_r2,
-            "axis_shares": fisher.site_shares(axes, widths),
-            "eccentricities": found.eccentricities,
-        },
+        stored.Curvature(
+            values[:SHOWN_VALUES].tolist(),
+            found.axis_r2.tolist(),
+            fisher.site_shares(axes, widths).tolist(),
+            found.eccentricities.tolist(),
+        ),
         r2=found.r2,
         anisotropy=found.anisotropy,
-        eccentricity=middle(found.eccentricities, np.median(found.eccentricities)),
+        eccentricity=_draws(middle(found.eccentricities, np.median(found.eccentricities))),
         literal_ratio=found.literal_ratio,
         rank=np.count_nonzero(values),
         dimension=len(axes),
     )
 
 
-def m10(
+def agreement(
     sample: Sample, joined: Sequence[Pair], unjoined: Sequence[Pair], rank: int, key: PRNGKeyArray
 ) -> Criterion:
     """`unjoined` holds the pairs of sites that could have been edges, but are not."""
@@ -104,14 +105,14 @@ def m10(
     return Criterion.of(
         [Threshold("mean", "≥", 0.8), Threshold("weakest", "≥", 0.5)],
         nulls,
-        {"edges": each},
+        stored.Agreement(each.tolist()),
         mean=found.mean,
         weakest=found.weakest,
         deviation=each[:, 0].std(),
     )
 
 
-def c11(sample: Sample, classes: Sequence[str], rank: int, key: PRNGKeyArray) -> Criterion:
+def class_angles(sample: Sample, classes: Sequence[str], rank: int, key: PRNGKeyArray) -> Criterion:
     names, ids = np.unique(classes, return_inverse=True)
     found = angles.separation(sample.x, ids, key=key, rank=rank)
     ratio, found = found.ratio, jax.tree.map(np.degrees, found)
@@ -122,11 +123,11 @@ def c11(sample: Sample, classes: Sequence[str], rank: int, key: PRNGKeyArray) ->
             Null("angle", "split_halves", found.split_half),
             Null("angle", "uniform_subspaces", found.uniform, gates=False),
         ],
-        {
-            "pairs": list(combinations(names.tolist(), 2)),
-            "angles": found.angles,
-            "spreads": dict(zip(names.tolist(), found.spreads, strict=True)),
-        },
+        stored.Angles(
+            list(combinations(names.tolist(), 2)),
+            found.angles.tolist(),
+            dict(zip(names.tolist(), found.spreads.tolist(), strict=True)),
+        ),
         angle=found.angle,
         deviation=found.angles.mean(1).std(),
         spread=found.spread,
@@ -134,34 +135,27 @@ def c11(sample: Sample, classes: Sequence[str], rank: int, key: PRNGKeyArray) ->
     )
 
 
-def m11(sample: Sample, conditions: Sequence[str], key: PRNGKeyArray) -> Criterion:
+def stability(sample: Sample, conditions: Sequence[str], key: PRNGKeyArray) -> Criterion:
     """Conditions, if there are any, are each tested against the first, and do not gate."""
     halves, shuffles = jax.random.split(key)
-    found = transport.stability(sample.writes, sample.circuits, key=halves)
-    criterion = Criterion.of(
-        [Threshold("ratio", "≤", 0.2)],
-        [
-            sample.null("ratio", found.random_ratios, above=False),
-            sample.null("centred", found.random_centred, above=False),
-        ],
-        {"conditions": (names := sorted(set(conditions)))},
-        ratio=found.ratio,
-        centred=found.centred,
-        within=found.within,
-        between=found.between,
-    )
+    found = wasserstein.stability(sample.writes, sample.circuits, key=halves)
+    names, summed = sorted(set(conditions)), sample.writes.summed(sample.circuits[0])
+    figures = {n: _draws(getattr(found, n)) for n in ("ratio", "centred", "within", "between")}
+    nulls = [
+        sample.null("ratio", found.random_ratios, above=False),
+        sample.null("centred", found.random_centred, above=False),
+    ]
     for i, name in enumerate(names[1:], 1):
         masks = (np.array(conditions) == each for each in (names[0], name))
-        x = sample.writes.summed(sample.circuits[0])
-        distance, draws = transport.condition_test(x, *masks, key=shuffles)
-        criterion.figures[f"condition{i}"] = Figure.of(distance)
-        criterion.nulls.append(Null(f"condition{i}", "permuted_conditions", draws, gates=False))
-    if variety(sample.circuits) == 1:
-        criterion.doubt = "Every random circuit is this one, so the ratio has no scale."
-    return criterion
+        distance, draws = wasserstein.condition_test(summed, *masks, key=shuffles)
+        figures[f"condition{i}"] = Figure.of(distance)
+        nulls.append(Null(f"condition{i}", "permuted_conditions", draws, gates=False))
+    alone = variety(sample.circuits) == 1
+    doubt = "Every random circuit is this one, so the ratio has no scale." if alone else ""
+    return Criterion(figures, [Threshold("ratio", "≤", 0.2)], nulls, stored.Stability(names), doubt)
 
 
-def m12(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
+def across_models(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
     """The figures `distance` and `unit` are upper bounds, with the lower bound as `low`."""
     search, shuffles = jax.random.split(key)
     dx, dy = gromov.metric(first.x), gromov.metric(second.x)
@@ -174,8 +168,9 @@ def m12(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
     here, here_bound = gromov.circuit_agreements(dy, first.writes, first.random)
     there, there_bound = gromov.circuit_agreements(dx, second.writes, second.random)
 
-    def bounded(bounds: gromov.Bounds, scale: float) -> Interval:
-        return Interval(bounds.upper / scale, bounds.lower / scale, bounds.upper / scale)
+    def bounded(bounds: gromov.Bounds, scale: float) -> Figure:
+        lower, upper = bounds.lower / scale, bounds.upper / scale
+        return Figure.of(Interval(upper, lower, upper), span="bounds")
 
     return Criterion.of(
         [Threshold("ratio", "≤", 0.3)],
@@ -184,23 +179,24 @@ def m12(first: Sample, second: Sample, key: PRNGKeyArray) -> Criterion:
             first.null("distortion", here, above=False),
             second.null("distortion", there, above=False, against="compared_circuits"),
         ],
-        {"correspondence": raw.correspondence, "unit_correspondence": unit.correspondence},
+        stored.AcrossModels(raw.correspondence.tolist(), unit.correspondence.tolist()),
         ratio=bounded(raw, min(sizes)),
         distance=bounded(raw, 1),
         unit=bounded(unit, 1),
         unit_same_prompts=gromov.same_prompt_bound(dx, dy),
-        unit_random=middle(here_bound),
-        unit_compared_random=middle(there_bound),
+        unit_random=_draws(middle(here_bound)),
+        unit_compared_random=_draws(middle(there_bound)),
         distortion=found.observed,
         diameter=sizes[0],
         compared_diameter=sizes[1],
     )
 
 
-def c13(
+def equivariance(
     maps: Float[Array, "heads tokens tokens"],
     circuits: Int[np.ndarray, "circuits tested"],
     shown: Mapping[str, int],
+    words: Sequence[str],
     key: PRNGKeyArray,
 ) -> Criterion:
     """`circuits` and `shown` index `maps`. Only the heads in row 0 of `circuits` gate."""
@@ -208,7 +204,7 @@ def c13(
     errors = jax.tree.map(np.asarray, symmetry.permutation_errors(maps))
     others = errors.group[circuits[1:]].mean(1)
     heads = [
-        {"name": name, "tested": i in circuits[0], **{k: v[i] for k, v in errors._asdict().items()}}
+        stored.HeadSymmetry(name, i in circuits[0], *(float(error[i]) for error in errors))
         for name, i in shown.items()
     ]
     return Criterion.of(
@@ -217,7 +213,11 @@ def c13(
             Null("group", "random_matrices", found.random, above=False),
             Null("group", "other_heads", others, above=False, variety=variety(circuits)),
         ],
-        {"heads": heads},
+        stored.Symmetry(heads, list(words)),
         worst=found.worst,
         group=found.group,
     )
+
+
+def _draws(interval: Interval) -> Figure:
+    return Figure.of(interval, span="draws")

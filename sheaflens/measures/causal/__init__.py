@@ -1,0 +1,1 @@
+"""What patching shows: where a behaviour is, and whether a circuit does it."""

@@ -1,0 +1,1 @@
+"""What the lens measures: six criteria, and whether a circuit stands out."""
