@@ -1,5 +1,7 @@
 from .circuits import Task as Task
 from .circuits import read_task as read_task
+from .circuits.graphs import read_graph as read_graph
+from .circuits.reading import read_circuit as read_circuit
 from .data import read_facts as read_facts
 from .data import read_pairs as read_pairs
 from .data import read_prompts as read_prompts
@@ -40,6 +42,7 @@ from .studies.audit import find_direction as find_direction
 from .studies.influence import influence as influence
 from .studies.influence import influence_study as influence_study
 from .studies.lens import lens as lens
+from .studies.locate import locate as locate
 from .studies.reproduce.plan import Reproduction as Reproduction
 from .studies.reproduce.run import reproduce as reproduce
 from .studies.retrieve import retrieve as retrieve

@@ -16,7 +16,7 @@ import core_jax
 import frontend_torch as ft
 import sheaflens as sl
 from frontend_torch.lens.weights import token_paths
-from frontend_torch.lens.writes import Slot, record_sites
+from frontend_torch.lens.writes import record_writes
 
 PACKAGES = ("bridge", "core_jax", "frontend_torch", "sheaflens")
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
@@ -74,7 +74,9 @@ USES = {
     "generate": lambda model, stream: ft.generate(
         model, ROWS, {ft.Reach(ft.Site.residual(2)): SHIFT}, ft.Decoding(2)
     ),
-    "sites": lambda model, stream: record_sites(model, ROWS, [Slot(1, (2, 3))], [], probes=1),
+    "sites": lambda model, stream: record_writes(
+        model, ROWS, [(ft.Site.heads(1), (2, 3))], passes=1
+    ),
     "paths": lambda model, stream: token_paths(model, [3], [5, 6]),
 }
 
