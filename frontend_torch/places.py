@@ -1,47 +1,70 @@
 """One site at some columns of each row: its activations, and an audit's edits there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from frontend_torch import routes
 from frontend_torch.capture import token_norms, without_sinks
 from frontend_torch.edits import Edits, Intervention
 from frontend_torch.hooks import inference
-from frontend_torch.model import Model
 from frontend_torch.progress import progress
-from frontend_torch.reading import read_batches
-from frontend_torch.runner import Job
+from frontend_torch.reading import Batch, read_batches
+from frontend_torch.runner import Job, Runner
 from frontend_torch.sites import Site
-from frontend_torch.tokens import Tokens
 
 Rows = Sequence[Float[Tensor, "#time width"]]
 Bases = Float[Tensor, "edits width rank"]
 
+MOST_KEPT = 2**27  # numbers: half a gigabyte in float32
 FIRST_TURN = 0.1  # radians in one step of `descend`, at most
 
 
-def read_columns(
-    model: Model, tokens: Sequence[Tokens], sites: Sequence[Site], columns: Sequence[Sequence[int]]
-) -> tuple[dict[Site, list[Tensor]], list[Float[Tensor, "time width"]]]:
-    """Each row's float32 activations at its columns, and its whole stream after the last block."""
-    last = Site.residual(model.n_layers)
-    found: dict[Site, list[Tensor]] = {site: [torch.empty(0)] * len(tokens) for site in sites}
-    streams = [torch.empty(0)] * len(tokens)
-    with inference(model):
-        for batch in read_batches(model, tokens, [*sites, last], title="Reading prompts"):
-            for row, text in enumerate(batch.texts):
-                streams[text] = batch.states[last][row, : len(tokens[text])]
-                for site, rows in found.items():
-                    rows[text] = batch.states[site][row, list(columns[text])].float()
-    for site, rows in found.items():
-        if not all(row.isfinite().all() for row in rows):
-            raise ValueError(
-                f"At {site.words} the model gives inf or NaN: use bfloat16 or float32."
-            )
-    return found, streams
+class ReadingRunner(Runner):
+    """A runner whose reading of activations also serves as its unedited pass."""
+
+    _kept: Sequence[Batch] = ()
+
+    def read(
+        self, sites: Sequence[Site], columns: Sequence[Sequence[int]], *, keep: bool
+    ) -> dict[Site, list[Float[Tensor, "columns width"]]]:
+        """Each row's float32 activations at its columns.
+
+        With `keep`, what edits at these sites start from is kept too, if it takes little memory.
+        """
+        model, tokens, lowest = self.model, self.tokens, min(site.block for site in sites)
+        starts = {Site.residual(n) for n in (model.n_layers, *(site.block for site in sites))}
+        numbers = len(tokens) * max(map(len, tokens)) * model.width
+        numbers *= len(starts) + 2 * (model.n_layers - lowest)
+        found: dict[Site, list[Tensor]] = {site: [torch.empty(0)] * len(tokens) for site in sites}
+        last, kept = [torch.empty(0)] * len(tokens), []
+        with inference(model):
+            keep = keep and numbers <= MOST_KEPT and routes.can_share(model)
+            wanted = [*sites, *(starts if keep else [Site.residual(model.n_layers)])]
+            for batch in read_batches(model, tokens, wanted, keep=keep, title="Reading prompts"):
+                for row, text in enumerate(batch.texts):
+                    last[text] = batch.states[Site.residual(model.n_layers)][
+                        row, : len(tokens[text])
+                    ]
+                    for site, rows in found.items():
+                        rows[text] = batch.states[site][row, list(columns[text])].float()
+                if keep:
+                    stored = {n: kv for n, kv in (batch.stored or {}).items() if n >= lowest}
+                    kept.append(Batch(batch.texts, {s: batch.states[s] for s in starts}, stored))
+        for site, rows in found.items():
+            if not all(row.isfinite().all() for row in rows):
+                raise ValueError(f"The model gives inf or NaN at {site.words}: use float32.")
+        self.streams, self._kept = {model.n_layers: last}, kept
+        return found
+
+    def _clean(self, reruns: Sequence[Any], title: str) -> Iterator[Batch]:
+        if self._kept and all(Site.residual(one.layer) in self._kept[0].states for one in reruns):
+            return iter(progress(self._kept, title))
+        return super()._clean(reruns, title)
 
 
 def not_sinks(stream: Float[Tensor, "time width"]) -> list[int]:
@@ -118,6 +141,6 @@ def descend(
         optimiser.zero_grad()
         with torch.enable_grad():
             for chunk in chunks:
-                loss(step, torch.linalg.qr(free[chunk])[0], chunk).backward()  # type: ignore[no-untyped-call]
+                loss(step, torch.linalg.qr(free[chunk])[0], chunk).backward()
         optimiser.step()
     return torch.linalg.qr(free.detach())[0]

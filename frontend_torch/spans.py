@@ -59,7 +59,7 @@ def open_chat(model: Model, chat: Chat, marks: Mapping[str, int]) -> tuple[str, 
     `marks` count characters in the turns, joined by line feeds. A last turn of the assistant's is
     the start of its reply, so the template's end of that turn is left off.
     """
-    text, placed, start = render(model, chat), {}, 0
+    text, placed, start = render(model, chat), dict[str, int](), 0
     for index, turn in enumerate(chat):
         end = start + len(turn["content"])
         if inside := {name: at - start for name, at in marks.items() if start <= at < end}:

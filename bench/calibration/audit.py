@@ -11,7 +11,6 @@ import sheaflens as sl
 from bench.calibration import Rate, Trial
 from bench.planted import WIDTH, planted
 from core_jax.subspaces.directions import random_directions
-from frontend_torch import Runner
 from sheaflens.circuits import Task
 from sheaflens.circuits.task.agreement import agreement
 from sheaflens.measures.audit.examine import examine
@@ -20,7 +19,7 @@ from sheaflens.measures.audit.search import search
 from sheaflens.results.answer import FEWEST_DRAWS, NullTest
 from sheaflens.running.directions import Method
 from sheaflens.running.tasks import bind
-from sheaflens.running.tasks.placing import Placed, place
+from sheaflens.running.tasks.placing import place
 from sheaflens.studies.audit import audit
 
 SHARES = (7, 1, 2)  # of 100 prompts: to fit, to choose and to test
@@ -36,7 +35,9 @@ def rates(trial: Trial) -> Iterator[Rate]:
 def on_activations(trial: Trial, model: sl.Model, task: Task) -> Iterator[Rate]:
     """At the last token of the top three layers, where a trial reruns few blocks."""
     sites = [sl.Site.residual(model.n_layers - below) for below in (2, 1, 0)]
-    fitting, choosing, testing = (_kept(model, t, sites) for t in task.divide(SHARES, trial.seed))
+    fitting, choosing, testing = (
+        place(bind(model, part), sites, ["end"]) for part in task.divide(SHARES, trial.seed)
+    )
     spectra, method = list(map(spectrum_of, testing)), Method("mean_difference")
     seeds = range(trial.seed * trial.count, (trial.seed + 1) * trial.count)
 
@@ -112,10 +113,3 @@ def on_the_built_model(trial: Trial) -> Iterator[Rate]:
     }
     for case, (found, null) in cases.items():
         yield Rate.of("audit", f"built model, {case}", found, null=null)
-
-
-def _kept(model: sl.Model, task: Task, sites: list[sl.Site]) -> list[Placed]:
-    """The task at each site, with a runner that keeps its clean passes from trial to trial."""
-    bound = bind(model, task)
-    vars(bound)["runner"] = Runner(model, bound.tokens, remember=True)
-    return place(bound, sites, ["end"])

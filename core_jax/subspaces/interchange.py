@@ -80,14 +80,14 @@ def shaped_subspaces(
 def seen_by(weights: Float[Array, "d out"], basis: Float[Array, "d m"]) -> Float[Array, "d m"]:
     """An orthonormal basis of the part of U that lies outside the null space of the weights."""
     span = jnp.linalg.qr(weights)[0]
-    return jnp.linalg.qr(span @ (span.T @ basis))[0]
+    return jnp.linalg.qr(span @ (span.T @ basis)).Q
 
 
 @kernel()
 def other_half_means(x: Float[Array, "n d"], half: Bool[Array, " n"]) -> Float[Array, "n d"]:
     """For each case, the mean of the half that it is not in."""
     means = [side.astype(x.dtype) @ x / side.sum().clip(min=1) for side in (~half, half)]
-    return jnp.where(half[:, None], *means)
+    return jnp.where(half[:, None], means[0], means[1])
 
 
 @kernel()

@@ -56,7 +56,7 @@ def logistic_probes(
         return weights + moved, moved, age, jnp.abs(slope).max(), count + 1
 
     zero = jnp.zeros((len(targets), len(bound)), x.dtype)
-    start = (zero, zero, zero[:, :1], jnp.ones((), x.dtype), jnp.int32(0))
+    start: tuple[Array, ...] = (zero, zero, zero[:, :1], jnp.ones((), x.dtype), jnp.int32(0))
     weights = jax.lax.while_loop(lambda s: (s[3] > TOLERANCE) & (s[4] < MOST_STEPS), step, start)[0]
     found = (weights[:, :-1] / squares**0.5) @ axes.T @ x if wide else weights[:, :-1] @ axes.T
     return _span(found.reshape(*wanted.shape[:2], -1), rank)

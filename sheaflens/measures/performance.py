@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from core_jax import bootstrap_mean, bootstrap_ratio, proportion
+from frontend_torch import Site
 from sheaflens.circuits.task import Task
 from sheaflens.results.answer import LARGE_SHARE
 from sheaflens.results.figure import Figure
@@ -32,6 +33,10 @@ class Performance:
 
 def performance(bound: BoundTask, key: PRNGKeyArray) -> Performance:
     """The metric on the prompts and the twins, and how often the answers are right."""
+    if bound.task.has_answers and not bound.runner.streams:  # one pass then serves both metrics
+        bound.runner.read(
+            [Site.residual(bound.model.n_layers)], [[]] * len(bound.tokens), keep=False
+        )
     task, clean = bound.task, bound.clean
     figures = _answers(bound, key) if task.has_answers else {}
     figures["clean"] = mean_over(task, clean, key)

@@ -29,8 +29,11 @@ def agreement(n: int = DEFAULT_PROMPTS, seed: int = 0) -> Task:
     for i, (subject, link, place, ending) in enumerate(rng.sample(scenes, min(n, len(scenes)))):
         texts = [f"The [[subject:{subject}{s}]] {link} the {place}{ending}" for s in ("", "s")]
         verbs, own = rng.choice(VERBS), i % 2
-        sides = {"answers": (verbs[own],), "wrong": (verbs[1 - own],), "corrupt": texts[1 - own]}
-        prompts.append(Prompt.marked(texts[own], ("singular", "plural")[own], **sides))
+        label, sides = (
+            ("singular", "plural")[own],
+            {"answers": (verbs[own],), "wrong": (verbs[1 - own],)},
+        )
+        prompts.append(Prompt.marked(texts[own], label, corrupt=texts[1 - own], **sides))
     return Task(NAME, tuple(prompts))
 
 

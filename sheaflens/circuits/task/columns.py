@@ -94,8 +94,8 @@ def _lists(table: Table, name: str) -> list[tuple[str, ...]]:
             items = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([0-9]+))\s*(?:,|$)""", listed[1])
             if len(items) == listed[1].count(",") + 1:  # a list, as pandas writes one in a CSV
                 value = ["".join(item) for item in items]
-        items = value if isinstance(value, list | tuple) else [value]
-        joined = "|".join(table.text(item, row, name, required=False) for item in items)
+        parts = value if isinstance(value, list | tuple) else [value]
+        joined = "|".join(table.text(part, row, name, required=False) for part in parts)
         return tuple(dict.fromkeys(filter(None, map(str.strip, joined.split("|")))))
 
     cells = [split(row, value) for row, value in enumerate(table.values(name))]

@@ -43,7 +43,7 @@ def evidence_jobs(placed: Placed, basis: Basis, *, whole_only: bool) -> dict[str
     if whole_only:
         return jobs
     steps = interchange.dose_steps(placed.vectors, _sides(placed, basis)[0], basis)
-    jobs["addition"] = placed.add(np.multiply.outer(np.float32(DOSES), np.asarray(steps)))
+    jobs["addition"] = placed.add(np.multiply.outer(np.array(DOSES, np.float32), np.asarray(steps)))
     jobs["lost"] = placed.swap(basis[None], to_mean=True)
     model = placed.bound.model
     if placed.site.kind == "neurons" and (down := parts(model, placed.site.block).down):
@@ -73,10 +73,10 @@ def evidence(
     names, labels = np.unique(task.classes, return_inverse=True)
     if len(names) > 1:
         seen = interchange.coordinates(placed.vectors, basis)
-        hits = np.asarray(decoded(seen, labels, placed.half, len(names)))
+        hits = np.asarray(decoded(seen, jnp.asarray(labels), jnp.asarray(placed.half), len(names)))
         figures["decoded"] = mean_over(task, hits, key, null=np.bincount(labels).max() / len(task))
     changes = -lowered["addition"]
-    slopes = np.asarray(interchange.slopes(jnp.asarray(DOSES), changes))
+    slopes = np.asarray(interchange.slopes(jnp.asarray(DOSES), jnp.asarray(changes)))
     figures["addition.slope"] = mean_over(task, slopes, key, null=0)
     # With no classes and no twins, neither sign of the direction is the right one.
     expected = np.sign(
@@ -92,7 +92,7 @@ def _sides(placed: Placed, basis: Basis) -> tuple[Float[Array, "prompts d"], str
     """Which way a positive dose points for each prompt. One way for all would cancel out."""
     names, labels = np.unique(placed.bound.task.classes, return_inverse=True)
     if len(names) == 2:
-        toward = interchange.toward_own_class(placed.vectors, labels == 1)
+        toward = interchange.toward_own_class(placed.vectors, jnp.asarray(labels == 1))
         return toward, "toward the prompt's own class"
     if placed.bound.task.has_twins:
         return placed.vectors - placed.sources, "away from the prompt's twin"

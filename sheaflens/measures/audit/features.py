@@ -34,7 +34,7 @@ class Ranked:
     total: int
 
     def part(self, doubt: str | None) -> Part:
-        rows, figures = [], {}
+        rows, figures = [], dict[str, Figure]()
         for one, share, tests in zip(self.candidates, self.shares, self.tests, strict=True):
             outcome = answer(self.placed, one, share, tests, doubt).outcome
             p: float | None = max(test.p for test in tests.values())
@@ -81,7 +81,7 @@ def rank_features(
     tests: list[dict[str, NullTest]] = [{} for _ in order]
     for name in ("variance_matched", "norm_matched"):
         if having := [i for i, drawn in enumerate(nulls) if name in drawn]:
-            corrected = rank_tests("", own[having], [scores[name, i] for i in having])
+            corrected = rank_tests("", list(own[having]), [scores[name, i] for i in having])
             for i, test in zip(having, corrected, strict=True):
                 tests[i][name] = replace(test, null=nulls[i][name].words)
     for i in range(len(order) if lucky is not None else 0):

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from frontend_torch import Job, Metric, Model, Runner, Site, Tokens
+from frontend_torch import Job, Metric, Model, Runner, Tokens
 from frontend_torch.answers import Answers, Scorer, on_logits, toward
-from frontend_torch.places import read_columns
+from frontend_torch.places import ReadingRunner
 from sheaflens.circuits.task import Task
 from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.running.tasks.encoding import Position, Row, encode
@@ -149,16 +149,8 @@ class BoundTask:
         return answers.next_token(self.ends, toward(*self._references))
 
     @cached_property
-    def runner(self) -> Runner:
-        return Runner(self.model, self.tokens)
-
-    def read(
-        self, sites: Sequence[Site], columns: Sequence[Sequence[int]]
-    ) -> dict[Site, list[Float[Tensor, "columns width"]]]:
-        """Each row's activations at its `columns`. The clean metric then needs no further pass."""
-        found, last = read_columns(self.model, self.tokens, sites, columns)
-        self.runner.streams = {self.model.n_layers: last}
-        return found
+    def runner(self) -> ReadingRunner:
+        return ReadingRunner(self.model, self.tokens)
 
     def measure(
         self, jobs: Sequence[Job], *, runner: Runner | None = None, **options: Any

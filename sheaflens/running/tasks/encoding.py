@@ -56,8 +56,8 @@ class Row(NamedTuple):
             )
         if not 0 <= (column := marks[name] + offset) < len(own.tokens):
             raise InputError(
-                f"The position {position} lies outside the {len(own.tokens)} tokens of the prompt "
-                f"{quote(own.text)}: use a mark, or an index that every prompt has."
+                f"The position {position} lies outside the prompt {quote(own.text)}, which has "
+                f"{len(own.tokens)} tokens: use a mark, or an index that every prompt has."
             )
         marked = name in own.marks and name in twin.marks and not offset
         return column, twin.marks[name] if marked else self.aligned[column]
@@ -77,7 +77,8 @@ def parse_position(position: Position) -> tuple[str, int]:
 
 def encode(model: Model, task: Task) -> list[Row]:
     prompts = _texts(model, task.prompts)
-    twins = _texts(model, [p.corrupt for p in task.prompts if p.corrupt]) or [None] * len(task)
+    twins: list[Encoded | None] = [*_texts(model, [p.corrupt for p in task.prompts if p.corrupt])]
+    twins = twins or [None] * len(task)
     _check_ids(model, task)
     wanted = [
         (own.text, _separator(task, prompt, own, answer) + answer)

@@ -9,7 +9,7 @@ from functools import cached_property
 import jax.numpy as jnp
 import numpy as np
 import torch
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 from torch import Tensor
 
 import bridge
@@ -21,6 +21,7 @@ from sheaflens.running.tasks.binding import BoundTask
 from sheaflens.running.tasks.encoding import Position
 
 Bases = Float[Array, "edits d m"]
+AnyBases = Float[ArrayLike, "edits d m"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +62,9 @@ class Placed:
     @cached_property
     def means(self) -> Float[Array, "prompts d"]:
         """For each prompt, the site's mean on the other half of the prompts."""
-        return other_half_means(self.vectors, self.half)
+        return other_half_means(self.vectors, jnp.asarray(self.half))
 
-    def swap(self, read: Bases, write: Bases | None = None, *, to_mean: bool = False) -> Job:
+    def swap(self, read: AnyBases, write: AnyBases | None = None, *, to_mean: bool = False) -> Job:
         """Move each subspace to the source: an interchange, or an ablation with `to_mean`."""
         reads = bridge.to_torch(jnp.asarray(read))
         writes = reads if write is None else bridge.to_torch(jnp.asarray(write))
@@ -75,7 +76,7 @@ class Placed:
             self._source(False), None if then is None else bridge.to_torch(then)
         )
 
-    def add(self, vectors: Float[Array, "edits prompts d"]) -> Job:
+    def add(self, vectors: Float[ArrayLike, "edits prompts d"]) -> Job:
         return self.place.add(bridge.to_torch(jnp.asarray(vectors))[:, self.bound.owners])
 
     def take(self, prompts: Sequence[int]) -> Placed:
@@ -118,18 +119,23 @@ class Placed:
 
 
 def place(
-    bound: BoundTask, sites: Sequence[Site], positions: Sequence[Position], *, twins: bool = True
+    bound: BoundTask,
+    sites: Sequence[Site],
+    positions: Sequence[Position],
+    *,
+    twins: bool = True,
+    edits: bool = True,
 ) -> list[Placed]:
     """The task at each position of each site, from one pass of the prompts and one of the twins.
 
-    The position "all" leaves out attention sinks.
+    The position "all" leaves out attention sinks. `edits` says that edits will follow.
     """
     columns = [bound.columns(position) for position in positions]
     streams = [Site.residual(site.block) for site in sites if "all" in positions]
-    own = _read(bound, [*sites, *streams], columns)
+    own = _read(bound, [*sites, *streams], columns, keep=edits)
     other = None
     if twins and bound.task.has_twins:
-        other = _read(bound.twins, sites, [bound.twin_columns(p) for p in positions])
+        other = _read(bound.twins, sites, [bound.twin_columns(p) for p in positions], keep=False)
     found = []
     for site in sites:
         for i, position in enumerate(positions):
@@ -142,11 +148,11 @@ def place(
 
 
 def _read(
-    bound: BoundTask, sites: Sequence[Site], columns: Sequence[Sequence[Sequence[int]]]
+    bound: BoundTask, sites: Sequence[Site], columns: Sequence[Sequence[Sequence[int]]], keep: bool
 ) -> dict[Site, list[Rows]]:
     """By site, then by position, then by row."""
     by_row = list(zip(*columns, strict=True))
-    found = bound.read(sites, [[column for at in row for column in at] for row in by_row])
+    found = bound.runner.read(sites, [[c for at in row for c in at] for row in by_row], keep=keep)
     sizes = [list(map(len, row)) for row in by_row]
     return {
         site: list(zip(*map(Tensor.split, rows, sizes), strict=True))

@@ -32,7 +32,9 @@ class Recipe(NamedTuple):
         """At each site, the direction and then its refits on shuffled labels."""
         self.method.check(self.task)
         bound = bind(model, self.task, self.metric)
-        cells = place(bound, sites, [self.position], twins=self.method.by_twins(self.task))
+        cells = place(
+            bound, sites, [self.position], twins=self.method.by_twins(self.task), edits=False
+        )
         return [self.method.fit(cell, refits, self.seed) for cell in cells]
 
 

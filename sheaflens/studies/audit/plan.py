@@ -121,6 +121,10 @@ def _brought(asked: Request, directions: Directions) -> Plan:
         return Plan(
             given, asked.parts(asked.task, fit=False, choose=choose), asked.draws(True), part=part
         )
+    if len(given) < len(asked.sites):
+        notes.append(
+            f"{directions.name} has a direction for {len(given)} of the {len(asked.sites)} layers."
+        )
     parts = asked.parts(asked.task, fit=bool(asked.refit), choose=CHOOSE_PROMPTS * (len(given) > 1))
     draws = asked.draws(len(given) > 1)
     candidates = [Candidate(one.name, one.site, one.basis) for one in given]
