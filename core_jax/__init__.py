@@ -1,7 +1,7 @@
 """All the mathematics: arrays in, arrays out, jitted and batched."""
 
 from core_jax.lens.gromov import gromov_hausdorff
-from core_jax.lens.transport import wasserstein
+from core_jax.lens.wasserstein import wasserstein
 from core_jax.sheaf.decomposition import SheafFit
 from core_jax.sheaf.discrimination import discriminate, mismatched_energy
 from core_jax.sheaf.fit import fit_groups, fit_sheaf

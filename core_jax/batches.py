@@ -30,11 +30,12 @@ def each(function: Callable[..., R], axes: int, *inputs: Any, **options: Any) ->
     """
     leaves = jax.tree.leaves(inputs)
     shape = np.broadcast_shapes(*(leaf.shape[:axes] for leaf in leaves))
-    if _on_host(leaves):
-        found = _in_threads(partial(function, **options), shape, jax.device_get(inputs))
-        return jax.tree.map(lambda *x: np.stack(x).reshape(*shape, *x[0].shape), *found)
     item = sum(math.prod(leaf.shape[axes:]) * leaf.dtype.itemsize for leaf in leaves)
     at_once = min(math.prod(shape), items_at_once(WORKSPACE * item))
+    if _on_host(leaves):
+        threads = min(at_once, MOST_THREADS, os.cpu_count() or 1)
+        found = _in_threads(partial(function, **options), shape, threads, jax.device_get(inputs))
+        return jax.tree.map(lambda *x: np.stack(x).reshape(shape + x[0].shape), *found)
     return _in_batches(function, shape, at_once, tuple(options.items()), inputs)
 
 
@@ -58,7 +59,9 @@ def _item(inputs: Any, index: tuple[Any, ...]) -> Any:
     return jax.tree.map(pick, inputs)
 
 
-def _in_threads(function: Callable[..., R], shape: tuple[int, ...], inputs: Any) -> list[R]:
+def _in_threads(
+    function: Callable[..., R], shape: tuple[int, ...], threads: int, inputs: Any
+) -> list[R]:
     wide = jax.dtypes.canonicalize_dtype(np.float64) == np.float64  # a thread does not inherit it
 
     def run(index: tuple[int, ...]) -> R:
@@ -66,7 +69,7 @@ def _in_threads(function: Callable[..., R], shape: tuple[int, ...], inputs: Any)
             return jax.tree.map(np.asarray, function(*_item(inputs, index)))
 
     first, *rest = np.ndindex(shape)
-    with lapack_threads(0), ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with lapack_threads(0), ThreadPoolExecutor(threads) as pool:
         return [run(first), *pool.map(run, rest)]  # the first alone, since it may compile
 
 
@@ -82,7 +85,7 @@ def _in_batches(
         return function(*_item(inputs, jnp.unravel_index(flat, shape)), **dict(options))
 
     found = sharded(partial(solve_each, run, at_once=at_once), jnp.arange(math.prod(shape)))
-    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), found)
+    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), found)
 
 
 @kernel()

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from core_jax.batches import each
 from core_jax.numerics import in_enough_precision, kernel, spread
 from core_jax.sheaf.axes import principal_axes
-from core_jax.sheaf.decomposition import SheafFit, solve_ends
+from core_jax.sheaf.decomposition import WHITENING, SheafFit, solve_ends
 from core_jax.sheaf.fit import Choice, fit_groups, fit_sheaf
 from core_jax.sheaf.moments import Moments, group_moments, pair_moments, second_moment
 from core_jax.sheaf.restrictions import CLOSED_FORMS
@@ -91,7 +91,8 @@ def refit(
         orders = np.arange(frames.scores.shape[2], dtype=np.int32)[None, None]
     data = widened((frames.scores, frames.negative), 2)
     shared = None if groups is None else groups[None, None, None]
-    moments = each(_moments, 3, *data, orders[None], shared)
+    sided = any(choice.restriction == "cca" for choice in choices)
+    moments = each(_moments, 3, *data, orders[None], shared, sided=sided)
     size = (frames.scores.shape[-1], max(choice.m for choice in choices))
 
     def solve(choice: Choice) -> Refits:
@@ -100,13 +101,6 @@ def refit(
         return in_enough_precision(partial(each, _solve, 3, choice=choice, size=size), moments)
 
     return _side_by_side([solve(choice) for choice in choices])
-
-
-def scrambled_orders(
-    key: PRNGKeyArray, count: int, n: int, grouped: bool
-) -> Int[np.ndarray, "1 orders n"]:
-    """For one frame of n rows. Groups keep their sizes, and exchange their members."""
-    return (scrambles(key, count, n) if grouped else pairings(key, count, n // 2))[None]
 
 
 def scrambled_bases(
@@ -132,10 +126,43 @@ def scrambled_bases(
     Returns:
         The orthonormal bases of each refit's H⁰, and of its H¹.
     """
+    found = _scrambled(dec, dec.restriction, scores, key, count, groups, negative)
+    return _pulled_back(dec.axes, found.h0[0, 0, 1:, 0]), _pulled_back(
+        dec.axes, found.h1[0, 0, 1:, 0]
+    )
+
+
+def scrambled_readouts(
+    dec: SheafFit,
+    scores: Float[Array, "n k"],
+    key: PRNGKeyArray,
+    count: int,
+    groups: Int[np.ndarray, " n"] | None,
+    negative: Float[Array, "k k"] | None,
+) -> Float[Array, "orders d m"]:
+    """What `embed` multiplies by: under the true pairing, and then under `count` scrambled ones.
+
+    Training would cost too much to repeat, so the learned map's whitened start stands for it.
+    """
+    name = "whitened" if dec.restriction == "learned" else dec.restriction
+    found = _scrambled(dec, name, scores, key, count, groups, negative)
+    return _pulled_back(dec.axes, (found.readout if name in WHITENING else found.h0)[0, 0, :, 0])
+
+
+def _scrambled(
+    dec: SheafFit,
+    restriction: str,
+    scores: Float[Array, "n k"],
+    key: PRNGKeyArray,
+    count: int,
+    groups: Int[np.ndarray, " n"] | None,
+    negative: Float[Array, "k k"] | None,
+) -> Refits:
     frames = widened(widened(jax.device_get(Frames(dec.axes, dec.mean, scores, negative)), 0), 0)
-    orders = scrambled_orders(key, count, len(scores), groups is not None)[:, 1:]
-    found = refit(frames, [Choice(dec.restriction, dec.k, dec.m)], key, orders, groups)
-    return _pulled_back(dec.axes, found)
+    # Groups keep their sizes, and exchange their members.
+    n = len(scores)
+    orders = pairings(key, count, n // 2) if groups is None else scrambles(key, count, n)
+    return refit(frames, [Choice(restriction, dec.k, dec.m)], key, orders[None], groups)
 
 
 def widened(tree: Any, axis: int) -> Any:
@@ -152,10 +179,14 @@ def _frame(
     return Frames(axes, mean, scores, negative), spread((scores * scores).mean(0))
 
 
-@kernel()
-def _moments(scores: Array, negative: Array | None, order: Array, groups: Array | None) -> Moments:
+@kernel("sided")
+def _moments(
+    scores: Array, negative: Array | None, order: Array, groups: Array | None, sided: bool
+) -> Moments:
     scores = scores[order]
     moments = pair_moments(scores) if groups is None else group_moments(scores, groups)
+    if not sided:  # only CCA reads the last three, and what is not returned is not computed
+        moments = Moments(*moments[:3], *jnp.zeros((3, 0, 0), scores.dtype))
     return moments if negative is None else moments._replace(negative=negative)
 
 
@@ -211,5 +242,5 @@ def _side_by_side(found: list[Refits]) -> Refits:
 
 
 @kernel()
-def _pulled_back(axes: Float[Array, "d k"], found: Refits) -> tuple[Array, Array]:
-    return axes @ found.h0[0, 0, :, 0], axes @ found.h1[0, 0, :, 0]
+def _pulled_back(axes: Float[Array, "d k"], bases: Float[Array, "count k m"]) -> Array:
+    return axes @ bases

@@ -1,33 +1,46 @@
 """Holes in a cloud of activations, holonomy around its layers, and the Laplacian's kernel."""
 
 from collections.abc import Sequence
-from typing import Literal
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
 
-import core_jax
+from core_jax.stats.splits import clusters_of, first_of_each
 from core_jax.topology import nulls
 from core_jax.topology.persistence import MOST_POINTS
-from core_jax.topology.transport import loop_holonomy, shuffled_holonomy, weakest_link
-from frontend_torch import Model, tokenize
-from sheaflens.data import read_pairs
-from sheaflens.errors import InputError
-from sheaflens.measures.findings import Findings
-from sheaflens.measures.holes import Clouds, cloud_of, measure_holes, measure_kernel
-from sheaflens.measures.splits import Pair
-from sheaflens.protocols import get_protocol
+from frontend_torch import Model
+from sheaflens.errors import InputError, check_choice
+from sheaflens.measures.assembly import assemble, used
+from sheaflens.measures.holes import cloud_of, find_holes, find_kernel
+from sheaflens.measures.loops import measure_loops
+from sheaflens.measures.splits import (
+    TOO_LONG,
+    Pair,
+    left_out_note,
+    listed_pairs,
+    order_note,
+    too_long,
+    usable_rows,
+)
+from sheaflens.results.part import Part
 from sheaflens.results.result import Result
 from sheaflens.running.activations import capture
-from sheaflens.running.fitting import as_groups, sides
-from sheaflens.settings import FEWEST_PAIRS, Settings
+from sheaflens.running.fitting import sentences, sides
+from sheaflens.settings import FEWEST_PAIRS, Settings, whole_number
 
 POINTS, FEWEST_POINTS, STALK = 200, 10, 8
 PERCENTILES = (10, 20, 30, 40, 50)
 DRAWS = 79
 KERNEL_PAIRS = 50
-RESAMPLES = 1000
+
+
+class Inputs(NamedTuple):
+    pairs: list[Pair]  # in the seed's order; no two are linked by a shared sentence
+    points: int
+    k: int
+    levels: list[int]
+    notes: list[str]
 
 
 def topology(
@@ -42,40 +55,50 @@ def topology(
 ) -> Result:
     """Compare the first sentences of `points` pairs with `draws` Gaussian clouds, layer by layer.
 
-    `settings.k` is the stalk's size, 8 by default, and `settings.layer` is where the kernel is
-    checked. `layers` defaults to the embedding, the three quartiles and the last but one.
+    Args:
+        model: What `load_model` returns.
+        pairs: Paraphrases. Default: the built-in sample.
+        settings: `k` is the stalk's size, 8 by default, and `layer` is where the kernel is checked.
+        layers: Default: the embedding, the three quartiles and the last but one.
+        points: How many sentences form the cloud. Default: up to 200.
+        percentiles: The thresholds of the grid. Default: 10, 20, 30, 40 and 50.
+        draws: Clouds for each null.
+
+    Returns:
+        A Result whose answer `topology` says if any layer has more holes than its null.
+
+    Example:
+        >>> topology(model, layers=[4, 8], points=100).answers["topology"].outcome
     """
-    settings, pairs = settings or Settings(), read_pairs() if pairs is None else pairs
-    texts, k, levels = checked_inputs(pairs, settings, points, percentiles, draws)
+    settings, pairs = settings or Settings(), listed_pairs(pairs)
+    draws = whole_number("draws", draws)
+    apart, points, k, levels, notes = checked_inputs(
+        pairs, settings, points, percentiles, draws, model
+    )
     if k > model.width:
         raise InputError(f"k = {k} is above the model's width of {model.width}: lower k.")
-    depth = model.n_layers
-    asked = range(depth + 1) if layers == "all" else layers or usual_layers(depth)
-    chosen = sorted({model.layer(layer) for layer in asked})
-    kernel_layer, n = model.layer(settings.layer), min(KERNEL_PAIRS, len(pairs) // 3)
-    a, b = sides(settings.ordered(pairs)[: 3 * n])
-    tokenize(model, [*texts, *a, *b], add_bos=get_protocol(settings.protocol).add_bos)
-
-    shared = {name: getattr(settings, name) for name in ("protocol", "pooling", "shuffle", "seed")}
-    findings = Findings("topology", model, layer=chosen, k=k, points=len(texts), **shared)
-    findings.settings.update(percentiles=levels, draws=draws)
-    findings.used("pairs", pairs)
-    order = f"shuffled with seed {settings.seed}" if settings.shuffle else "in file order"
-    findings.notes.append(
-        f"The points are the first {len(texts)} different first sentences of {len(pairs):,} pairs, "
-        f"{order}."
-    )
-
-    read = capture(
-        model, [texts, a, b], [*chosen, kernel_layer], settings.protocol, settings.pooling
-    )
+    if isinstance(layers, str):
+        check_choice("layers", layers, ["all"])
+        layers = range(model.n_layers + 1)
+    asked = usual_layers(model.n_layers) if layers is None or not len(layers) else layers
+    chosen = sorted({model.layer(whole_number("A layer", layer)) for layer in asked})
+    kernel_layer, n = model.layer(settings.layer), min(KERNEL_PAIRS, len(apart) // 3)
+    lists = [[pair[0] for pair in apart[:points]], *sides(apart[: 3 * n])]
+    read = capture(model, lists, [*chosen, kernel_layer], settings.protocol, settings.pooling)
     clouds = {layer: cloud_of(read[layer].arrays[0], k, layer) for layer in chosen}
     cloud_key, loop_key = jax.random.split(jax.random.key(settings.seed))
-    measure_holes(findings, clouds, levels, draws, cloud_key)
-    _measure_loops(findings, clouds, draws, loop_key)
-    _, first, second = read[kernel_layer].arrays
-    measure_kernel(findings, first, second, kernel_layer)
-    return findings.result()
+    _, a, b = read[kernel_layer].arrays
+    shared = {name: getattr(settings, name) for name in ("protocol", "pooling", "shuffle", "seed")}
+    sizes = {"layer": chosen, "k": k, "points": points, "percentiles": levels, "draws": draws}
+    return assemble(
+        "topology",
+        model,
+        used("pairs", pairs),
+        Part(notes=notes, settings=sizes | shared),
+        find_holes(clouds, levels, draws, cloud_key).part(),
+        measure_loops(clouds, draws, loop_key).part(),
+        find_kernel(a, b, kernel_layer).part(),
+    )
 
 
 def usual_layers(depth: int) -> list[int]:
@@ -88,52 +111,51 @@ def checked_inputs(
     points: int | None,
     percentiles: Sequence[int] | None,
     draws: int,
-) -> tuple[list[str], int, list[int]]:
-    """The texts, k and the percentiles, after every check that needs no model."""
-    as_groups(pairs, most=2)
-    if (settings.m, settings.fit) != (None, None) or settings.restriction not in (None, "pca"):
-        raise InputError("The topology study always uses PCA: leave m, fit and restriction unset.")
-    # Paraphrases lie close together, which no Gaussian null allows for. So a pair gives one point.
-    texts = list(dict.fromkeys(pair[0] for pair in settings.ordered(pairs)))
-    if len(texts) < FEWEST_PAIRS:
+    model: Model | None = None,
+) -> Inputs:
+    """Every check that needs no pass. With a model, texts too long for it are left out."""
+    if find_spec("gudhi") is None:
         raise InputError(
-            f"A study needs at least {FEWEST_PAIRS} pairs with different first sentences, but got "
-            f"{len(texts)}."
+            "topology needs gudhi, which is not installed and has no wheel for Linux on ARM: "
+            "conda install -c conda-forge gudhi scikit-learn."
         )
-    points = min(POINTS, len(texts)) if points is None else points
-    if not FEWEST_POINTS <= points <= (most := min(MOST_POINTS, len(texts))):
+    unset = (settings.m, settings.fit, settings.held_out)
+    if unset != (None,) * 3 or settings.restriction not in (None, "pca"):
         raise InputError(
-            f"Cannot take {points:,} points: there are {len(texts):,} different first sentences "
-            f"and the limit is {MOST_POINTS}, so set --points from {FEWEST_POINTS} to {most}."
+            "The topology study always uses PCA: leave m, fit, held_out and restriction unset."
+        )
+    long = too_long(model, (text for pair in pairs for text in pair), settings) if model else ()
+    rows, left_out = usable_rows(pairs, {TOO_LONG: long})
+    # Paraphrases lie close together, which no Gaussian null allows for. So pairs that are linked
+    # by shared sentences give one point between them.
+    ordered = [pairs[row] for row in settings.ordered(rows)]
+    apart = [ordered[row] for row in first_of_each(clusters_of(sentences(ordered)))]
+    if len(apart) < FEWEST_PAIRS:
+        raise InputError(
+            f"A study needs at least {FEWEST_PAIRS} pairs that share no sentence, but got "
+            f"{len(apart)}.{left_out_note('pairs', left_out, ' ')}"
+        )
+    points = min(POINTS, len(apart)) if points is None else whole_number("points", points)
+    if not FEWEST_POINTS <= points <= (most := min(MOST_POINTS, len(apart))):
+        raise InputError(
+            f"Cannot take {points:,} points: {len(apart):,} pairs share no sentence and the limit "
+            f"is {MOST_POINTS}, so set --points from {FEWEST_POINTS} to {most}."
         )
     k = min(STALK, points // 2) if settings.k is None else settings.k
     if not 2 <= k <= points // 2:
         raise InputError(
             f"k = {k} does not suit {points} points: choose k from 2 to {points // 2}."
         )
-    levels = sorted(set(percentiles or PERCENTILES))
+    levels = sorted(
+        set(PERCENTILES if percentiles is None or not len(percentiles) else percentiles)
+    )
     if any(level not in range(1, 101) for level in levels):
         raise InputError(f"Percentiles must be whole numbers from 1 to 100, not {levels}.")
     if draws < nulls.FEWEST_DRAWS:
         raise InputError(f"A 95% interval needs {nulls.FEWEST_DRAWS} or more draws, not {draws}.")
-    return texts[:points], k, list(map(int, levels))
-
-
-def _measure_loops(findings: Findings, clouds: Clouds, draws: int, key: PRNGKeyArray) -> None:
-    """Each three neighbouring layers, and then all of them."""
-    layers = list(clouds)
-    loops = [layers[i : i + 3] for i in range(len(layers) - 2)] + [layers] * (len(layers) > 3)
-    findings.details["loops"] = loops
-    if not loops:
-        findings.notes.append("Holonomy was skipped: a loop needs three layers.")
-    resamples, shuffles = jax.random.split(key)
-    for loop in loops:
-        stops = jnp.stack([clouds[layer] for layer in loop], axis=1)
-        # Percentiles, because a transport can flip to a reflection, which breaks BCa's jackknife.
-        interval = core_jax.bootstrap(
-            loop_holonomy, stops, key=resamples, n_resamples=RESAMPLES, method="percentile"
-        )
-        chance = float(shuffled_holonomy(stops, shuffles, draws).mean())
-        name = f"topology.holonomy.{'_'.join(map(str, loop))}"
-        findings.add(name, interval, null=chance)
-        findings.add(f"{name}.weakest_link", weakest_link(stops))
+    notes = [
+        left_out_note("pairs", left_out),
+        f"Of {len(rows):,} pairs, {order_note(settings)}, the first {points} that share no "
+        "sentence each gave their first sentence as a point.",
+    ]
+    return Inputs(apart, points, k, list(map(int, levels)), list(filter(None, notes)))

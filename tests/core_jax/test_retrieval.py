@@ -17,8 +17,8 @@ def facts():
     return FactRows.of(read_facts()[:64])
 
 
-def plain_hits(x, task):
-    members, member_facts, queries, facts, relations = map(np.asarray, task)
+def plain_hits(x, lookup):
+    members, member_facts, queries, facts, relations = map(np.asarray, lookup)
     centroids = np.stack([x[members[member_facts == f]].mean(0) for f in range(len(relations))])
     cosines = x[queries] @ centroids.T / np.linalg.norm(centroids, axis=1)
     rivals = np.where(relations == relations[facts, None], cosines, -np.inf)
@@ -28,19 +28,21 @@ def plain_hits(x, task):
 def test_retrieval_matches_a_plain_search(facts):
     rng = np.random.default_rng(0)
     x = np.float32(rng.normal(size=(64, 8))[facts.groups] + 0.7 * rng.normal(size=(320, 8)))
-    hits = retrieval.retrieve(x, facts.task(0))
-    np.testing.assert_array_equal(hits, plain_hits(x, facts.task(0)))
+    hits = retrieval.retrieve(x, facts.lookup(0))
+    np.testing.assert_array_equal(hits, plain_hits(x, facts.lookup(0)))
     assert 0.2 < hits[:, 0].mean() < hits[:, 1].mean() < 1
 
 
 def test_ties_count_as_guesses(facts):
-    np.testing.assert_allclose(retrieval.chance_hits(facts.task(0)).mean(0), [1 / 64, 1 / 16], 1e-5)
+    np.testing.assert_allclose(
+        retrieval.chance_hits(facts.lookup(0)).mean(0), [1 / 64, 1 / 16], 1e-5
+    )
 
 
 def test_tfidf_matches_scikit_learn(facts):
     x = TfidfVectorizer(token_pattern=r"\w+").fit_transform(facts.texts).toarray()
-    hits = retrieval.retrieve_tfidf(word_counts(facts.texts), facts.task(0))
-    np.testing.assert_array_equal(hits, plain_hits(x, facts.task(0)))
+    hits = retrieval.retrieve_tfidf(word_counts(facts.texts), facts.lookup(0))
+    np.testing.assert_array_equal(hits, plain_hits(x, facts.lookup(0)))
 
 
 @pytest.mark.parametrize("n", [300, 20])

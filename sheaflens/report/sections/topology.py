@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, forest
-from sheaflens.report.section import Plot, Section, Table, number, percent, shown, side_of
+from sheaflens.report.section import Plot, Section, Table, number, percent, shown
+from sheaflens.results.details.topology import Diagrams, Loops, loop_figure
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
@@ -16,8 +17,8 @@ DIAGRAMS_IN_ROW = 5
 def sections(result: Result) -> Iterator[Section]:
     yield _grid(result)
     yield _persistence(result)
-    if result.details["loops"]:
-        yield _holonomy(result)
+    if loops := result.detail("loops", Loops):
+        yield _holonomy(result, loops)
     yield _kernel(result)
 
 
@@ -67,12 +68,13 @@ def _persistence(result: Result) -> Section:
     columns = [map(str, layers), *(map(shown, c) for c in (totals, *ratios.values()))]
     return Section(
         "Persistence of holes",
-        " ".join(_against(NULLS[family], layers, ratios[family]) for family in NULLS),
+        f"Holes persist {_range(ratios['matched'])} times as long as in {NULLS['matched']}, and "
+        f"{_range(ratios['isotropic'])} times as long as in {NULLS['isotropic']}.",
         "Persistence is the summed lifetime of all holes as the threshold grows, with every cloud "
         "scaled to a root mean square distance of 1. Unequal variances alone lower it, so only the "
         "matched null speaks to shape beyond covariance. An interval divides by the high and low "
-        f"ends of {result.settings['draws']} null draws, and is not corrected for the number of "
-        "layers. A dash stands where the null had no hole to divide by.",
+        f"ends of {result.settings['draws']} null draws. The answer, unlike the intervals, allows "
+        "for the number of layers. A dash stands where the null had no hole to divide by.",
         [
             Plot(draw_ratios, "Persistence over each null, by layer", name="persistence"),
             Plot(
@@ -88,30 +90,22 @@ def _persistence(result: Result) -> Section:
     )
 
 
-def _against(null: str, layers: Sequence[int], ratios: Sequence[Figure]) -> str:
-    # A missing upper end is infinite, and the lower end can still lie above 1.
-    sides = [1 if (ratio.low or 0) > 1 else side_of(ratio, 1) for ratio in ratios]
-    clauses = []
-    for side, word in ((-1, "less"), (1, "more")):
-        if found := [str(n) for n, s in zip(layers, sides, strict=True) if s == side]:
-            where = f"layer{'s' * (len(found) > 1)} {', '.join(found)}"
-            clauses.append(
-                f"{word} at {'every layer read' if len(found) == len(layers) else where}"
-            )
-    if not clauses:
-        return f"No layer can be told from {null}."
-    return f"Against {null}, holes persist {', and '.join(clauses)}."
+def _range(ratios: Sequence[Figure]) -> str:
+    values = [ratio.value for ratio in ratios if ratio.value is not None]
+    low, high = number(min(values, default=None)), number(max(values, default=None))
+    return low if low == high else f"from {low} to {high}"
 
 
 def _diagrams(canvas: Any, result: Result) -> None:
-    diagrams = result.details["diagrams"]
+    diagrams = result.detail("diagrams", Diagrams) or {}
     columns = min(len(diagrams), DIAGRAMS_IN_ROW)
     shape = (-(-len(diagrams) // columns), columns)
     panels = canvas.subplots(*shape, sharex=True, sharey=True, squeeze=False).ravel()
     styles = {"matched": ("one matched Gaussian cloud", GREY), "seen": ("activations", BLUE)}
     for axes, (layer, pair) in zip(panels, diagrams.items(), strict=False):
         for name, (label, color) in styles.items():
-            births, lives = [bar[0] for bar in pair[name]], [b - a for a, b in pair[name]]
+            bars = getattr(pair, name)
+            births, lives = [a for a, _ in bars], [b - a for a, b in bars]
             axes.scatter(births, lives, s=8, color=color, alpha=0.7, linewidths=0, label=label)
         axes.set(title=f"layer {layer}", xlabel="birth")
     for axes in panels[len(diagrams) :]:
@@ -122,15 +116,10 @@ def _diagrams(canvas: Any, result: Result) -> None:
     canvas.legend(*handles, loc="outside upper center", ncols=2, markerscale=2)
 
 
-def _holonomy(result: Result) -> Section:
-    names = {
-        " → ".join(map(str, (*loop, loop[0]))): f"topology.holonomy.{'_'.join(map(str, loop))}"
-        for loop in result.details["loops"]
-    }
+def _holonomy(result: Result, layers: Loops) -> Section:
+    names = {" → ".join(map(str, (*loop, loop[0]))): loop_figure(loop) for loop in layers}
     loops = {label: result[name] for label, name in names.items()}
-    values = [figure.value or 0 for figure in loops.values()]
     chance = sum(figure.null or 0 for figure in loops.values()) / len(loops)
-    low, high = number(min(values)), number(max(values))
 
     def draw(canvas: Any) -> None:
         axes = canvas.subplots()
@@ -144,7 +133,7 @@ def _holonomy(result: Result) -> Section:
     ]
     return Section(
         "Holonomy around loops of layers",
-        f"Holonomy is {low if low == high else f'from {low} to {high}'}. Layers that are rotations "
+        f"Holonomy is {_range(list(loops.values()))}. Layers that are rotations "
         f"of each other would give 0, and unrelated layers about {number(chance)}.",
         "Each step is the orthogonal map that best carries one layer's points to the next's, and "
         "holonomy is ‖I − ∏R‖ around the loop. A loop that ends in a reflection gives 2 or more. "

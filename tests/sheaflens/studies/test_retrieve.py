@@ -15,7 +15,7 @@ def test_the_map_is_chosen_without_the_tested_facts(tiny):
     result = sl.retrieve(tiny(), FACTS, settings)
     swapped = sl.retrieve(tiny(), FACTS[:35] + sl.read_facts()[100:115], settings)
     trials = result.details["validation"]
-    assert trials == swapped.details["validation"] and len(trials) == 5
+    assert trials == swapped.details["validation"] and len(trials) == 6
     assert result.settings["restriction"] == max(trials, key=lambda t: t["easy"])["restriction"]
     for space in SPACES:
         assert (
@@ -44,9 +44,20 @@ def test_a_fact_alone_in_its_relation_is_no_free_hit(tiny):
     assert "no rival" in render(result)
 
 
-def test_too_few_facts_and_singular_ones_are_refused(tiny):
+def test_too_few_facts_and_repeated_ones_are_refused(tiny):
     short = [replace(fact, expressions=fact.expressions[:3]) for fact in FACTS[10:]]
     with pytest.raises(sl.InputError, match="needs 30 facts with 4 or more expressions"):
         sl.retrieve(tiny(), [*FACTS[:10], *short])
-    with pytest.raises(sl.InputError, match="meaningless"):
+    with pytest.raises(sl.InputError, match="but got 2 different ones"):
         sl.retrieve(tiny(), FACTS[:2] * 25, FIXED)
+
+
+def test_copies_of_facts_and_long_expressions_change_nothing(tiny):
+    padded = [replace(f, expressions=(*f.expressions, *f.expressions, "and " * 300)) for f in FACTS]
+    once, again = (sl.retrieve(tiny(), facts, FIXED) for facts in (FACTS, padded + padded))
+    assert again.summary == once.summary
+    assert "50 too long for the model" in " ".join(again.notes)
+    assert once.answers["retrieval.words"].outcome == "no"
+    assert once.answers["retrieval"].tests[0].statistic == pytest.approx(
+        once["retrieval.h0.easy"].value
+    )

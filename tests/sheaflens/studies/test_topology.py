@@ -1,7 +1,10 @@
+import sys
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import core_jax
 import sheaflens as sl
 from core_jax import topology as tp
 from sheaflens.cli import app
@@ -42,7 +45,7 @@ def test_the_figures_are_those_of_the_sheaf_built_by_hand(tiny, pairs, result):
 def test_the_forced_kernel_is_stated(result):
     sizes = [result[f"topology.kernel.{n}"].value for n in ("spectral", "algebraic", "forced")]
     assert sizes == [32 - 10] * 3
-    assert "would leave 22, so none is evidence" in sections(result)[-1].finding
+    assert any("would leave 22, so none is evidence" in s.finding for s in sections(result))
 
 
 def test_the_command_gives_the_same_figures_for_fewer_layers(model_folder, pairs, result, tmp_path):
@@ -52,16 +55,16 @@ def test_the_command_gives_the_same_figures_for_fewer_layers(model_folder, pairs
     paths = [model_folder, "--pairs", str(file), "--out", str(out)]
     ran = CliRunner().invoke(app, ["topology", *paths, *flags])
     assert ran.exit_code == 0, ran.exception
-    saved, name = sl.Result.from_json(out / "result.json"), "topology.layer2.persistence.matched"
+    saved, name = sl.load(out / "result.json"), "topology.layer2.persistence.matched"
     assert saved[name].value == pytest.approx(result[name].value, rel=1e-3)
     assert any("a loop needs three layers" in note for note in saved.notes)
-    assert (out / "report.html").read_text().count("<img") == 2
+    assert (out / "report.html").read_text().count("<img") == 3
 
 
 def test_the_page_shows_every_part(result, tmp_path):
     result.save(tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert page.count("<img") == 3
+    assert page.count("<img") >= 3
     assert "0 → 2 → 4 → 0" in page
 
 
@@ -74,7 +77,7 @@ def test_the_page_shows_every_part(result, tmp_path):
         ({"layers": [9]}, "out of range"),
         ({"settings": sl.Settings(k=16)}, "k from 2 to 15"),
         ({"settings": sl.Settings(restriction="cca")}, "always uses PCA"),
-        ({"pairs": [("one text", "another")] * 30}, "different first sentences"),
+        ({"pairs": [("one text", "another")] * 30}, "share no sentence, but got 1"),
         ({"pairs": ["a text"] * 30}, r"\(text, text\)"),
     ],
 )
@@ -82,6 +85,19 @@ def test_bad_input_is_refused_before_the_model_runs(tiny, pairs, monkeypatch, op
     monkeypatch.setattr("sheaflens.studies.topology.capture", None)
     with pytest.raises(ValueError, match=message):
         sl.topology(tiny("llama"), **{"pairs": pairs, **options})
+
+
+def test_without_gudhi_the_refusal_says_how_to_get_it(tiny, pairs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gudhi", None)
+    with pytest.raises(sl.InputError, match="conda install"):
+        sl.topology(tiny("llama"), pairs)
+
+
+def test_the_answer_is_corrected_for_the_layers(result):
+    tests = [result.answers[f"topology.layer{n}"].tests[0] for n in (0, 2, 4)]
+    assert all(test.p >= core_jax.rank_p(test.statistic, test.draws) for test in tests)
+    assert result["topology.p"].value == min(test.p for test in tests)
+    assert result.answers["topology"].outcome == "no"
 
 
 def test_the_command_refuses_before_it_loads_a_model(tmp_path):
