@@ -104,7 +104,11 @@ RUNS = (analyze, influence, profile, retrieve, steer, lens, topology, sweep, rep
 
 
 # Figures that were changed on purpose, as "RUN FIGURE FIELD" patterns, each with its reason.
-CHANGED = {}
+CHANGED = {
+    "re* *retrieval.*.???? low": "rounding no longer breaks the ties of a bootstrap",
+    "re* *retrieval.*.???? high": "rounding no longer breaks the ties of a bootstrap",
+    "re* *retrieval.leace_erased.* value": "in one dimension, cosines tie",
+}
 
 
 def numbers(result):
