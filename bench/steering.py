@@ -12,7 +12,7 @@ from bench import harness, libraries, models
 from frontend_torch.sites import Site
 from frontend_torch.tokens import pad
 from sheaflens.objects.comparison import METHODS
-from sheaflens.objects.vectors import read_style
+from sheaflens.running.extraction import read_style
 from sheaflens.running.generation import continuations
 
 # The paper's protocol steers every token, which is what the peers do.

@@ -48,8 +48,6 @@ def generate(
     prompts: Sequence[Tokens],
     steering: Steering,
     decoding: Decoding,
-    *old,  # TRANSITION
-    score_along=None,  # TRANSITION
     scoring: Scoring | None = None,
     done: Finished | None = None,
     on_batch: Callable[[Finished], object] | None = None,
@@ -74,10 +72,6 @@ def generate(
         >>> steering = {Reach(Site.residual(n)): Edits.shifts(vectors[n]) for n in (6, 8)}
         >>> generate(model, tokenize(model, ["I think"]), steering, Decoding(20))[0][0].text
     """
-    if old:  # TRANSITION
-        steering, reach, decoding = {decoding: steering}, decoding, old[0]  # TRANSITION
-        if score_along is not None:  # TRANSITION
-            scoring = Scoring(reach.site, score_along, reach.skip_sinks)  # TRANSITION
     found, edits = dict(done or {}), range(count_edits(steering))
     with inference(model):
         check_steering(model, steering, len(prompts))

@@ -38,8 +38,6 @@ class Reach:
     token_norm: float | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.site, int):  # TRANSITION
-            object.__setattr__(self, "site", Site.residual(self.site))  # TRANSITION
         if self.positions not in get_args(Positions):
             raise ValueError(
                 f"Unknown positions {self.positions!r}: use {', '.join(get_args(Positions))}."

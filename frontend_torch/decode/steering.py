@@ -18,11 +18,7 @@ from frontend_torch.model import Model
 
 
 @contextmanager
-def steer(
-    model: Model,
-    steering: Steering,
-    *old,  # TRANSITION
-) -> Iterator[None]:
+def steer(model: Model, steering: Steering) -> Iterator[None]:
     """Edit every pass of `model.hf` that this thread makes.
 
     `model.hf.generate` is steered too if it is handed to another thread from inside the block, as
@@ -37,7 +33,6 @@ def steer(
         >>> with steer(model, {Reach(Site.residual(8)): Edits.shifts(vector[None, None])}):
         ...     model.hf.generate(ids, max_new_tokens=20)
     """
-    steering = {old[0]: steering} if old else steering  # TRANSITION
     if count_edits(steering) > 1:
         raise ValueError("Steer with one edit at a time, or give them all to generate.")
     check_steering(model, steering, 1)
