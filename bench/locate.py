@@ -125,7 +125,7 @@ def edges(case: Case, peer) -> list[Row]:
             case.clean[:1],
             lambda logits: case.metric(logits[:, -1], slice(1))[0],
             tool.EdgeAttributionConfig(granularity="edge"),
-        ).edge_scores
+        )
 
     def name(node):
         if node.kind in ("embed", "logits"):
@@ -134,9 +134,9 @@ def edges(case: Case, peer) -> list[Row]:
         return f"m{node.layer}" if node.head is None else f"a{node.layer}.h{node.head}{port}"
 
     def error(found):
-        if isinstance(found, dict):  # by edge and token
+        if hasattr(found, "edge_scores"):  # by edge and token
             sums = defaultdict(float)
-            for (sender, receiver), score in found.items():
+            for (sender, receiver), score in found.edge_scores.items():
                 sums[f"{name(sender)}->{name(receiver)}"] += score
             found = np.array([sums[graph.name(edge)] for edge in range(len(graph))])
         return np.linalg.norm(found - exact) / np.linalg.norm(exact)

@@ -1,5 +1,7 @@
 """The best-scoring nodes or edges, how surely each is among them, and how well scores predict."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +45,9 @@ def inclusion(
 ) -> Int[np.ndarray, "resamples size"]:
     """The first `size` of the ranking, in each resample of the prompts' units."""
     names, ids = np.unique(units, return_inverse=True)
-    return np.asarray(_tops(jnp.asarray(scores), ids, key, len(names), size, n_resamples))
+    return np.asarray(
+        _tops(jnp.asarray(scores), jnp.asarray(ids), key, len(names), size, n_resamples)
+    )
 
 
 @kernel("n_units", "size", "n_resamples")
@@ -56,7 +60,7 @@ def _tops(
     return jax.lax.map(top, draw_counts(key, n_resamples, n_units)[:, ids], batch_size=20)
 
 
-def area(shares: Float[ArrayLike, " sizes"], faithfulness: Float[ArrayLike, " sizes"]) -> float:
+def area(shares: Sequence[float], faithfulness: Float[ArrayLike, " sizes"]) -> float:
     """Between faithfulness and 1, over the share of edges kept, by trapezoids. Less is better."""
     return float(np.trapezoid(np.abs(1 - np.asarray(faithfulness)), np.asarray(shares)))
 

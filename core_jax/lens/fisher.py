@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from core_jax.lens.angles import leading_axes
 from core_jax.lens.nulls import halves
@@ -111,7 +111,7 @@ def circuit_curvatures(
 
 @kernel()
 def sensitivities(
-    writes: Writes, factors: Writes, circuits: Int[Array, "circuits chosen"]
+    writes: Writes, factors: Writes, circuits: Int[ArrayLike, "circuits chosen"]
 ) -> tuple[Float[Array, "n circuits"], Float[Array, "n heads_and_mlps"]]:
     """½ δᵀFδ on each prompt, with δ the write less its mean: for each circuit, and each site alone.
 

@@ -75,7 +75,7 @@ class _Pass:
     def run(self) -> Float[Tensor, " prompts"]:
         scene, graph = self.scene, self.graph
         corrupt, own = scene.corrupt, scene.clean.embedding
-        self._send(0, 1, lambda _: (own - corrupt.embedding)[None])
+        self._send(0, 1, (own - corrupt.embedding)[None].__getitem__)
         for n, block in enumerate(scene.split.blocks):
             heads, mlp = graph.first_sender(n), graph.first_sender(n + 1) - 1
             before = after = own
@@ -86,7 +86,7 @@ class _Pass:
             if not self.kept or len(self._among(mlp, mlp + 1)):
                 streams = scene.corrupt_streams[2 * n : 2 * n + 2] if self.kept else (before, after)
                 written = self._mlp(n, streams[not graph.parallel])
-                self._send(mlp, mlp + 1, lambda _, x=written - corrupt.mlps[n]: x[None])
+                self._send(mlp, mlp + 1, (written - corrupt.mlps[n])[None].__getitem__)
                 own = own if self.kept else after + written
         stream = scene.corrupt_streams[-1] if self.kept else own
         return scene.metric(self._inputs(np.array([len(self.chosen) - 1]), stream)[0])
@@ -129,6 +129,7 @@ class _Pass:
         return range(*np.searchsorted(self.senders, [first, end]))
 
     def _send(self, first: int, end: int, changes: Callable[[Tensor], Tensor]) -> None:
+        """`changes` is asked only for those of these senders that the chosen edges need."""
         if places := self._among(first, end):
             wanted = torch.from_numpy(self.senders[places] - first)
             self.changes[places.start : places.stop] = changes(wanted)

@@ -71,7 +71,7 @@ class EdgeScores:
         place = {node: i for i, node in enumerate(nodes)}
         ranked = ends.T[np.argsort(-np.abs(self.scores[self.kept]), kind="stable")].tolist()
         pairs = dict.fromkeys((place[a], place[b]) for a, b in ranked if a in place and b in place)
-        wires = tuple(map(graph.name, np.flatnonzero(self.kept)))
+        wires = tuple(map(graph.name, np.flatnonzero(self.kept).tolist()))
         return Circuit(self.name, tuple(members), tuple(pairs)[:MOST_EDGES], wires=wires)
 
     def as_text(self) -> str:

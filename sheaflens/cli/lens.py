@@ -1,22 +1,17 @@
 """sheaflens lens"""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
-from sheaflens.cli.options import RENAMES, ModelOptions, Output, option
-from sheaflens.errors import InputError
+from sheaflens.cli.options import ModelOptions, Output, option
+from sheaflens.cli.tasks import NAMED, TaskOptions
 from sheaflens.settings import Settings
-
-NAMED = "NAME|FILE"
-MetricOption = Annotated[
-    Literal["logit_difference", "probability_difference", "kl", "kl_difference"] | None,
-    option("Claim", "What patching measures. Default: the task's own.", metavar="NAME"),
-]
 
 
 def lens(
     model: ModelOptions,
     output: Output,
+    reading: TaskOptions,
     circuit: Annotated[
         str,
         option(
@@ -27,10 +22,7 @@ def lens(
     ] = "ioi",
     task: Annotated[
         str | None,
-        option("Claim", "Prompts and labels. Default: a built-in circuit's own.", metavar=NAMED),
-    ] = None,
-    task_columns: Annotated[
-        str | None, option("Claim", "The task's columns, as in prompt=sentence.", metavar=RENAMES)
+        option("Task", "Prompts and labels. Default: a built-in circuit's own.", metavar=NAMED),
     ] = None,
     compare: Annotated[
         str | None, option("Claim", "A second model, to compare geometries.", metavar="MODEL")
@@ -39,7 +31,6 @@ def lens(
         str | None, option("Claim", "Its circuit, if the heads are others.", metavar=NAMED)
     ] = None,
     causal: Annotated[bool, option("Claim", "Also test it by patching (the default).")] = True,
-    metric: MetricOption = None,
     prompts: Annotated[
         int | None, option("Sizes", "Default: a file's, up to 1,000, or 400 generated.")
     ] = None,
@@ -50,16 +41,14 @@ def lens(
     seed: Annotated[int, option("Sizes", "Seeds every random draw. Default: 0.")] = 0,
 ) -> None:
     """Test whether a circuit stands out from random ones, in geometry and under patching."""
-    from sheaflens.circuits import Task, check_pairing, read_circuit, read_task
+    from sheaflens.circuits import check_pairing, read_circuit
     from sheaflens.circuits.documents import built_in
 
     # Files are read first, so that a typing mistake costs no download.
     Settings(seed=seed)
     first = built_in(circuit) or read_circuit(circuit)
     second = compare_circuit and (built_in(compare_circuit) or read_circuit(compare_circuit))
-    read = task and (built_in(task) or read_task(task, columns=task_columns))
-    if task_columns and not isinstance(read, Task):
-        raise InputError("--task-columns names the columns of a file: give one with --task.")
+    read = reading.read(task, bool(built_in(task)))
     check_pairing(first, read)
     loaded = model.load()
     other = replace(model, model=compare, revision=None, blocks=None).load() if compare else None
@@ -72,7 +61,7 @@ def lens(
         compare=other,
         compare_circuit=second,
         causal=causal,
-        metric=metric,
+        metric=reading.metric,
         n_prompts=prompts,
         n_random=random,
         probes=probes,

@@ -3,22 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from sheaflens.cli.lens import NAMED, MetricOption
-from sheaflens.cli.options import RENAMES, ModelOptions, Output, listed, option
-from sheaflens.errors import InputError
+from sheaflens.cli.options import ModelOptions, Output, listed, option
+from sheaflens.cli.tasks import NAMED, TaskOptions
 
 
 def locate(
     model: ModelOptions,
     output: Output,
+    reading: TaskOptions,
     task: Annotated[
         str,
-        option("Claim", "A file, or ioi (the default), induction, greater-than.", metavar=NAMED),
+        option("Task", "A file, or a built-in name. Default: ioi.", metavar=NAMED),
     ] = "ioi",
-    task_columns: Annotated[
-        str | None, option("Claim", "The task's columns, as in prompt=clean.", metavar=RENAMES)
-    ] = None,
-    metric: MetricOption = None,
     level: Annotated[
         Literal["sites", "edges"] | None, option("Circuit", "What it is made of. Default: sites.")
     ] = None,
@@ -42,13 +38,12 @@ def locate(
     seed: Annotated[int, option("Sizes", "Seeds every random draw. Default: 0.")] = 0,
 ) -> None:
     """Find the heads, MLPs and edges that do a task, and test the circuit that they make."""
-    from sheaflens.circuits import read_graph, read_task
+    from sheaflens.circuits import read_graph
     from sheaflens.circuits.documents import built_in
+    from sheaflens.circuits.task import agreement
 
     # Files and options are checked first, so that a typing mistake costs no download.
-    if task_columns and built_in(task):
-        raise InputError("--task-columns names the columns of a file: give one with --task.")
-    read = built_in(task) or read_task(task, columns=task_columns)
+    read = reading.read(task, bool(agreement.is_named(task) or built_in(task))) or task
     scores = read_graph(graph) if graph else None
     from sheaflens.studies.locate import check_options
     from sheaflens.studies.locate import locate as study
@@ -58,7 +53,7 @@ def locate(
     result = study(
         model.load(),
         read,
-        metric=metric,
+        metric=reading.metric,
         level=level,
         faithfulness=faithfulness,
         size=size,

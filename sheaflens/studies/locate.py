@@ -19,7 +19,7 @@ from frontend_torch.spans import continuation
 from sheaflens.circuits import EdgeScores, Task, generate_task, read_graph, read_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.generators import DEFAULT_PROMPTS
-from sheaflens.circuits.task import FEWEST_PROMPTS, MOST_PROMPTS
+from sheaflens.circuits.task import FEWEST_PROMPTS, MOST_PROMPTS, agreement
 from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.measures.assembly import assemble, used
 from sheaflens.measures.causal.estimates import METHODS, Scores, attributed
@@ -61,8 +61,8 @@ def locate(
 
     Args:
         model: What `load_model` returns.
-        task: A task, its file, or "ioi", "induction" or "greater-than". Without twins, a site's
-            mean stands in for its corrupt value.
+        task: A task, its file, or "ioi", "induction", "greater-than" or "agreement". Without
+            twins, a site's mean stands in for its corrupt value.
         metric: A metric's name, or a torch function of the logits. By default, the task's.
         level: Whether the circuit is made of "sites" (heads and MLPs) or "edges". The default is
             sites, unless `graph` is given.
@@ -176,8 +176,10 @@ def check_options(
 
 
 def _task(model: Model, task: Task | Named, count: int | None, seed: int) -> Task:
+    count = max(FEWEST_PROMPTS, count or DEFAULT_PROMPTS)
+    if agreement.is_named(task):
+        return agreement.agreement(count, seed)
     if name := built_in(task):
-        count = max(FEWEST_PROMPTS, count or DEFAULT_PROMPTS)
         return generate_task(name, partial(continuation, model), count, seed)
     return task if isinstance(task, Task) else read_task(task)
 

@@ -54,7 +54,8 @@ def attributed(
     graph, some = split.graph, behaviour.affordable(25, steps=1.5)
     if some.thrifty:
         some = some.take(range(min(len(some), max(2, MOST_SCORES // len(graph)))))
-    named, scores, figures = named_positions(some.bound), {}, {}
+    named, scores = named_positions(some.bound), {}
+    figures: dict[str, Figure] = {}
     for name, found in zip(
         METHODS, attribute(split, some.contrast, [*METHODS.values()]), strict=True
     ):
@@ -63,9 +64,9 @@ def attributed(
             place: np.mean([each[at] for each, at in zip(tokens, columns, strict=True)], 0)
             for place, columns in named.items()
         }
-        nodes = np.stack([each.sum(0) for each in tokens])
-        scores[name] = Scores(found.edges.neg_().numpy(), nodes, places)
-        shares = zip(graph.sites, some.shares(nodes, some.gap), strict=True)
+        sums = np.stack([each.sum(0) for each in tokens])
+        scores[name] = Scores(found.edges.neg_().numpy(), sums, places)
+        shares = zip(graph.sites, some.shares(sums, some.gap), strict=True)
         figures |= {f"{name}.{site}": share for site, share in shares}
 
     few = some.affordable(CHECKED / 2, steps=0.3)

@@ -79,7 +79,7 @@ def located(
         tuple(members),
         tuple(dict.fromkeys(pairs))[: EDGES_A_MEMBER * len(members)],
         wires=tuple(map(graph.name, search.items)) if by_edges else (),
-        chosen_on=tuple(sorted({digest(t) for p in chosen_on.bound.task.prompts for t in p.texts})),
+        chosen_on=tuple(sorted({digest(prompt.text) for prompt in chosen_on.bound.task.prompts})),
     )
     rows = [
         FoundMember(
@@ -127,7 +127,8 @@ def _links(
     return [
         FoundEdge(
             graph.name(edge),
-            *(graph.nodes[node] for node in graph.ends[:, edge]),
+            graph.nodes[graph.ends[0, edge]],
+            graph.nodes[graph.ends[1, edge]],
             float(shares[edge]),
             None if chances is None else float(chances[edge]),
         )

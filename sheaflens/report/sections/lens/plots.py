@@ -24,7 +24,7 @@ def nulls(result: Result, code: str, found: stored.Decision) -> Plot:
             axes = canvas.add_subplot(rows, min(3, len(tests)), i + 1)
             observed = result[f"{code}.{null.figure}"].value
             draws = [x for x in null.draws if x is not None]
-            shown = draws + [observed] * (observed is not None) or [0]
+            shown = draws + ([] if observed is None else [observed]) or [0]
             margin = 0.02 * (max(shown) - min(shown)) or 0.5
             span = min(shown) - margin, max(shown) + margin
             axes.hist(draws, bins=40, range=span, color=GREY)

@@ -120,7 +120,7 @@ def test_an_edge_within_a_parallel_block_is_refused(files, tokenizer):
         ({"a": {"heads": ["1.4"]}}, [], {}, "has 1.4, but .* heads 0 to 3"),
         ({"a": {"mlps": [4]}}, [], {}, "has mlp4, but .* layers 0 to 3"),
         ({"a": {"heads": ["1.0"], "position": "V"}}, [], {}, "position V is missing"),
-        ({"a": {"heads": ["1.0"], "position": "end+1"}}, [], {}, "lies outside the"),
+        ({"a": {"heads": ["1.0"], "position": "end+1"}}, [], {}, "outside the prompt"),
         ({"a": {"mlps": [0]}, "b": {"mlps": [1], "position": "S"}}, ["a -> b"], {}, "backward"),
         ({"a": {"mlps": [0]}}, [], {"n_random": 5}, "--random"),
         ({"a": {"mlps": [0]}}, [], {"rank": 9}, "--rank"),
