@@ -1,6 +1,7 @@
 """The closed-form fits in NumPy and SciPy, torch and scikit-learn, as peers and as references."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from sklearn.decomposition import PCA
 
 from bench.harness import BY_HAND
-from core_jax.sheaf.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, SHRINKAGE
+from core_jax.sheaf.restrictions import CCA_RIDGE, CONTRASTIVE_RIDGE, RIDGE, SHRINKAGE
 
 
 class Fit(NamedTuple):
@@ -29,10 +30,14 @@ def paraphrase_like(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs with an offset and a power-law spectrum, as pooled activations have."""
     rng = np.random.default_rng(seed)
-    scales = 10 * np.arange(1, d + 1) ** -0.5
-    noise = spread * scales * rng.uniform(0.2, 0.6, d)
-    x = rng.normal(size=(pairs, d)) * scales + rng.normal(size=(2, pairs, d)) * noise
-    a, b = (x[..., rng.permutation(d)] + rng.normal(size=d)).astype(np.float32, order="C")
+    scales = rng.permutation(10 * np.arange(1, d + 1, dtype=np.float32) ** -0.5)
+    noise = spread * scales * rng.uniform(0.2, 0.6, d).astype(np.float32)
+    shared, a, b = (rng.standard_normal((pairs, d), np.float32) for _ in range(3))
+    shared *= scales
+    shared += rng.standard_normal(d, np.float32)
+    for side in (a, b):
+        side *= noise
+        side += shared
     return a, b
 
 
@@ -73,7 +78,9 @@ def numpy_fit(
         values, vectors = np.linalg.eigh(within)
         return Fit(values, axes @ vectors[:, :m], axes @ vectors[:, -m:], axes)
     z = x @ axes
-    if restriction in ("whitened", "fisher"):
+    if restriction == "ridge":
+        transform = np.diag((z.var(0) + RIDGE * z.var(0).mean()) ** -0.5)
+    elif restriction in ("whitened", "fisher"):
         transform = np.diag(z.var(0) ** -0.5)
         within = _ridge(within, SHRINKAGE * (restriction == "whitened"))
     else:
@@ -88,7 +95,11 @@ def numpy_fit(
         transform = inverse.T @ np.linalg.eigh(inverse @ matrix @ inverse.T)[1]
         transform /= np.linalg.norm(transform, axis=0)
     values, vectors = np.linalg.eigh(transform.T @ within @ transform)
-    h0, h1 = (np.linalg.qr(axes @ (transform @ v))[0] for v in (vectors[:, :m], vectors[:, -m:]))
+    bottom = vectors
+    if restriction == "ridge":
+        noise = within / 2 + RIDGE * z.var(0).mean() * np.eye(k, dtype=z.dtype)
+        bottom = np.linalg.eigh(transform @ noise @ transform)[1]
+    h0, h1 = (np.linalg.qr(axes @ (transform @ v))[0] for v in (bottom[:, :m], vectors[:, -m:]))
     return Fit(values, h0, h1, axes, transform)
 
 
@@ -129,13 +140,19 @@ def error_against_float64(
     """The larger of sin θ for H⁰ and for H¹."""
     route = svd_axes if len(a) < 2 * a.shape[1] else covariance_axes
     truth = numpy_fit(route, a.astype(float), b.astype(float), k, m, restriction)
+    return partial(sine_between, truth)
 
-    def error(fit: Any) -> float:
-        bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in (fit.h0, fit.h1)]
-        angles = map(scipy.linalg.subspace_angles, bases, (truth.h0, truth.h1))
-        return max(np.sin(angle[0]) for angle in angles)
 
-    return error
+def sine_between(truth: Any, fit: Any) -> float:
+    bases = [np.asarray(u.cpu() if torch.is_tensor(u) else u, float) for u in (fit.h0, fit.h1)]
+    angles = map(scipy.linalg.subspace_angles, bases, (truth.h0, truth.h1))
+    return max(np.sin(angle[0]) for angle in angles)
+
+
+def tensors(*arrays: np.ndarray) -> list[torch.Tensor]:
+    return [
+        torch.as_tensor(x, device="cuda" if torch.cuda.is_available() else "cpu") for x in arrays
+    ]
 
 
 def _ridge(matrix: np.ndarray, share: float) -> np.ndarray:

@@ -32,7 +32,7 @@ def each(function: Callable[..., R], axes: int, *inputs: Any, **options: Any) ->
     shape = np.broadcast_shapes(*(leaf.shape[:axes] for leaf in leaves))
     item = sum(math.prod(leaf.shape[axes:]) * leaf.dtype.itemsize for leaf in leaves)
     at_once = min(math.prod(shape), items_at_once(WORKSPACE * item))
-    if _on_host(leaves):
+    if on_host(leaves):
         threads = min(at_once, MOST_THREADS, os.cpu_count() or 1)
         found = _in_threads(partial(function, **options), shape, threads, jax.device_get(inputs))
         return jax.tree.map(lambda *x: np.stack(x).reshape(shape + x[0].shape), *found)
@@ -45,7 +45,8 @@ def items_at_once(item_bytes: int) -> int:
     return max(1, int(MEMORY_SHARE * limit) // item_bytes)
 
 
-def _on_host(leaves: list[Any]) -> bool:
+def on_host(leaves: list[Any]) -> bool:
+    """Whether `each` would give these arrays to the CPU's cores."""
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     return jax.default_backend() == "cpu" and not traced and not is_sharding()
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from core_jax.batches import each, on_host
 from core_jax.devices import sharded
 from core_jax.numerics import (
     as_float,
@@ -174,6 +175,11 @@ def _fit_closed(
         if sides[0].dtype == jnp.float32:
             # So many pairs pin the axes down more finely than a float32 eigensolver does.
             return in_float64(solve, sides, groups, negatives)
+    if batch and on_host([*sides, negatives]):
+        shared = jax.tree.map(lambda x: x[(None,) * (len(batch) + 2 - x.ndim)], negatives)
+        ids = None if groups is None else groups[(None,) * len(batch)]
+        solve = partial(each, _fit, len(batch), choices=choices)
+        return jax.device_put(in_enough_precision(solve, sides, ids, shared))  # type: ignore[no-any-return]
     with lapack_threads(min(len(sides) * pairs, d)):
         return in_enough_precision(solve, sides, groups, negatives)
 
