@@ -46,10 +46,8 @@ def _initialised(
         is_block = isinstance(module, nn.ModuleList) and not any(map(str.isdigit, path.split(".")))
         yield from _initialised(child, f"{path}{name}.", initialise, is_block)
     module.to_empty(device="cpu", recurse=False)
-    for weight in module.parameters(recurse=False):
-        weight.fill_(torch.nan)  # so that one with no rule shows
-    for buffer in module.buffers(recurse=False):
-        buffer.zero_()
+    for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+        weight.fill_(torch.nan if weight.is_floating_point() else 0)  # so one with no rule shows
     initialise(module)
     if is_part:
         yield path, module
