@@ -4,19 +4,31 @@ A plain pass is one text through the model's own forward, with no cache and with
 """
 
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from helpers import KINDS, tiny_model
+from helpers import HYBRID, KINDS, RECURRENT, RESCALED, in_four_bits, tiny_model
 
 import frontend_torch as ft
 import sheaflens as sl
 from frontend_torch.metrics import last_columns
+from sheaflens.circuits import make_circuit
 
 START = "You are a helpful assistant, who answers in a few plain words. "
 TEXTS = ["The cat", START + "Who are you?", START + "Describe the sea in winter."]
 PAIRS = sl.read_pairs()[:30]
+SETTINGS = sl.Settings(k=8, m=2)
+WORDS = product(("a", "of", "to", "in", "and"), ("is", "was", "has", "the"), ("A", "The"))
+TASK = sl.read_task(
+    [
+        {"prompt": f"{start} {word} {end}", "corrupt": f"{start} s {end}", "label": start}
+        | {"answer_id": 7, "wrong_id": 9}
+        for word, end, start in WORDS
+    ]
+)
+CIRCUIT = make_circuit("two", {"a": {"heads": ["1.0"]}, "b": {"heads": ["3.1"]}}, ["a -> b"])
 LAYER, STEPS = 2, 4
 
 
@@ -75,8 +87,7 @@ def edited_logits(model):
 
 
 def continuations(model):
-    dec = sl.decompose(model, PAIRS, LAYER)
-    vector = sl.steering_vector(model, dec, target=TEXTS[:2], source=TEXTS[2:], alpha=0.5)
+    vector = sl.steering_vector(model, target=TEXTS[:2], source=TEXTS[2:], layer=LAYER, alpha=0.5)
     rows, shift = ft.tokenize(model, TEXTS), torch.tensor(np.asarray(vector.vector))
     steered = [plain_text(model, row, shift) for row in rows]
     for found in alone_and_mixed(lambda texts: sl.generate(model, texts, vector, STEPS)):
@@ -87,7 +98,35 @@ def continuations(model):
     assert_close(logits, [plain_pass(model, rows[0], shift)[1]])
 
 
+def with_heads(study):
+    """A model whose blocks cannot be split into heads is refused, and that must do no harm."""
+
+    def call(model):
+        try:
+            study(model)
+        except ValueError as error:
+            assert model.config.model_type in RECURRENT | HYBRID | RESCALED, error
+            assert "heads" in str(error)
+
+    return call
+
+
+def audit(model):
+    direction = sl.find_direction(model, TASK, sl.Site.residual(LAYER), method="das")
+    sl.audit(model, direction, TASK, n_nulls=19, evidence=False)
+
+
 CALLS = [activations, edited_logits, continuations]
+STUDIES = [
+    audit,
+    lambda model: sl.influence(model, sl.decompose(model, PAIRS, LAYER), TEXTS, n_controls=2),
+    lambda model: sl.analyze(model, PAIRS, SETTINGS, n_texts=4, n_controls=2, prompts=[]),
+    lambda model: sl.retrieve(model, sl.read_facts()[:30], SETTINGS),
+    lambda model: sl.topology(model, PAIRS, layers=[LAYER], points=10, percentiles=[40], draws=39),
+    lambda model: sl.quick_look(model, TEXTS[:1], SETTINGS, None, sl.Decoding(2), pairs=PAIRS),
+    with_heads(lambda model: sl.locate(model, TASK, size=2, n_random=19)),
+    with_heads(lambda model: sl.lens(model, CIRCUIT, TASK, n_random=19, probes=1, causal=False)),
+]
 
 
 @contextmanager
@@ -105,9 +144,18 @@ def left_as_it_was(model):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_call_equals_plain_passes_and_leaves_the_model_as_it_was(tokenizer, kind, monkeypatch):
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pytest.param(CALLS, id="calls"),
+        pytest.param(STUDIES, id="studies", marks=pytest.mark.thorough),
+    ],
+)
+def test_each_call_is_right_and_leaves_the_model_as_it_was(tokenizer, calls, kind, monkeypatch):
     monkeypatch.setattr(tokenizer, "padding_side", "left")
-    model = tiny_model(kind, tokenizer)
-    for call in CALLS:
+    # One width for all, so that JAX compiles once.
+    model = tiny_model("llama" if kind == "nf4" else kind, tokenizer)
+    model = in_four_bits(model) if kind == "nf4" else model
+    for call in calls:
         with left_as_it_was(model):
             call(model)

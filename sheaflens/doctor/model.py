@@ -11,8 +11,9 @@ import frontend_torch as ft
 from core_jax import overlap
 from frontend_torch.anatomy import parts
 from frontend_torch.decode.routes import decoding_route
+from frontend_torch.edges.circuits import split_model
 from frontend_torch.lens.weights import token_paths
-from frontend_torch.lens.writes import Slot, record_sites
+from frontend_torch.lens.writes import record_writes
 from frontend_torch.loading.load import check_layers, float_memory, load_model
 from frontend_torch.loading.precision import NotQuantisable
 from frontend_torch.predictions import Predictions, agreement, predict
@@ -117,7 +118,7 @@ def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callabl
         ft.generate(model, tokens, {reach: ft.Edits.nothing(model.width)}, ft.Decoding(2))
 
     def lens() -> None:
-        record_sites(model, tokens, [Slot(0, [1])], [Slot(0, [1])], probes=1)
+        record_writes(model, tokens, [(ft.Site.heads(0), [1]), (ft.Site.mlp(0), [1])], passes=1)
         for layer in range(model.n_layers):
             parts(model, layer)
 
@@ -125,6 +126,7 @@ def _features(model: ft.Model, tokens: Sequence[ft.Tokens]) -> dict[str, Callabl
         "edits (influence, audit, locate)": influence,
         "steered generation (steer)": steering,
         "head and MLP writes, with gradients (lens)": lens,
+        "edges between heads and MLPs (locate)": partial(split_model, model),
         "token paths (the lens's symmetry)": partial(
             token_paths, model, sorted({0, model.n_layers - 1}), tokens[0]
         ),

@@ -11,15 +11,16 @@ from helpers import lens_model, tiny_model
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from frontend_torch import Model
+from frontend_torch import Model, Site
 from frontend_torch.anatomy import parts
 from frontend_torch.hooks import at_layer
 from frontend_torch.lens.induction import head_scores
 from frontend_torch.lens.weights import NoTokenPaths, token_paths
-from frontend_torch.lens.writes import Slot, record_sites
+from frontend_torch.lens.writes import record_writes
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
-ATTENTION, MLPS = [Slot(1, (3, 2)), Slot(3, (6, 4))], [Slot(1, (4, 3)), Slot(3, (6, 4))]
+ATTENTION = [(Site.heads(1), (3, 2)), (Site.heads(3), (6, 4))]
+MLPS = [(Site.mlp(1), (4, 3)), (Site.mlp(3), (6, 4))]
 close = partial(torch.testing.assert_close, atol=2e-4, rtol=2e-4)
 
 
@@ -83,7 +84,7 @@ def direction(x):
 
 def test_heads_bias_and_mlp_add_up_to_the_blocks_change(case):
     model, names = case
-    found = record_sites(model, TOKENS, [Slot(2, (5, 3))], [Slot(2, (5, 3))])
+    found = record_writes(model, TOKENS, [(Site.heads(2), (5, 3)), (Site.mlp(2), (5, 3))])
     block, seen = model.blocks[2], []
     weight, bias, after = head_weights(block, names)
     output = block.get_submodule(names.output)
@@ -105,15 +106,15 @@ def test_heads_bias_and_mlp_add_up_to_the_blocks_change(case):
 def test_the_fisher_form_predicts_the_kl_of_a_small_step(case):
     model, names = case
     push = 1e-3 * torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
-    gradients = record_sites(model, TOKENS, ATTENTION, MLPS, probes=39).gradients
+    gradients = record_writes(model, TOKENS, ATTENTION + MLPS, 39).gradients
     predicted = (gradients.flatten(2) @ push.flatten()).square().sum(1) / 2
     paths = [names.after or names.output] * 2 + [names.mlp] * 2
     for row, tokens in enumerate(TOKENS):
         logits = [model.hf(torch.tensor([tokens])).logits]
         with ExitStack() as stack:
-            for path, slot, vector in zip(paths, ATTENTION + MLPS, push, strict=True):
-                module = model.blocks[slot.layer].get_submodule(path)
-                change = torch.eye(len(tokens))[slot.columns[row], :, None] * vector
+            for path, (site, columns), vector in zip(paths, ATTENTION + MLPS, push, strict=True):
+                module = model.blocks[site.block].get_submodule(path)
+                change = torch.eye(len(tokens))[columns[row], :, None] * vector
                 stack.enter_context(module.register_forward_hook(lambda _, __, y, c=change: y + c))
             logits.append(model.hf(torch.tensor([tokens])).logits)
         p, q = (x[0, -1].double().log_softmax(0) for x in logits)
@@ -180,7 +181,8 @@ def _values_only(y, family):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_sixteen_bit_models_have_the_same_parts(built, tokenizer, family, dtype):
     models = built(family), Model(lens_model(family, tokenizer, vocab_size=40).hf.to(dtype), None)
-    found = [record_sites(m, TOKENS, [Slot(0, (3, 2))], [Slot(0, (3, 2))]) for m in models]
+    places = [(Site.heads(0), (3, 2)), (Site.mlp(0), (3, 2))]
+    found = [record_writes(m, TOKENS, places) for m in models]
     exact, rounded = ([torch.einsum("nshk,shkd->nshd", f.z, f.w_o), f.mlps] for f in found)
     assert all(torch.dist(a, b) < 0.1 * a.norm() for a, b in zip(exact, rounded, strict=True))
 
@@ -195,10 +197,10 @@ def test_an_adapter_is_part_of_the_projection(tokenizer):
             return self.base(x) + self.extra(x)
 
     model = tiny_model("llama", tokenizer)
-    plain = record_sites(model, TOKENS, ATTENTION, []).w_o[0]
+    plain = record_writes(model, TOKENS, ATTENTION).w_o[0]
     attention = model.blocks[1].self_attn
     attention.o_proj = Adapted(attention.o_proj)
-    adapted = record_sites(model, TOKENS, ATTENTION, []).w_o[0]
+    adapted = record_writes(model, TOKENS, ATTENTION).w_o[0]
     close((adapted - plain).flatten(0, 1), attention.o_proj.extra.weight.T)
 
 
@@ -207,7 +209,7 @@ def test_a_layer_norm_after_attention_is_folded_in(tokenizer):
     norm = model.blocks[1].post_attention_layernorm = nn.LayerNorm(32)
     for parameter in norm.parameters():
         nn.init.normal_(parameter)
-    found = record_sites(model, TOKENS, ATTENTION, [])
+    found = record_writes(model, TOKENS, ATTENTION)
     with norm.register_forward_hook(lambda _, __, y: seen.append(y[0, 2])):
         model.hf(torch.tensor(TOKENS[1:]))
     close(torch.einsum("hk,hkd->d", found.z[1, 0], found.w_o[0]) + norm.bias, seen[0])
@@ -215,7 +217,7 @@ def test_a_layer_norm_after_attention_is_folded_in(tokenizer):
 
 def test_steering_does_not_hide_the_parts(built):
     with at_layer(built("llama"), 2, lambda h: h + 1):
-        assert record_sites(built("llama"), TOKENS, ATTENTION, MLPS).z.any()
+        assert record_writes(built("llama"), TOKENS, ATTENTION + MLPS).z.any()
 
 
 def test_blocks_that_do_not_add_up_are_refused(tokenizer):
@@ -229,7 +231,7 @@ def test_blocks_that_do_not_add_up_are_refused(tokenizer):
         (bent, "Tanh, which is neither linear nor a norm"),
     ]:
         with pytest.raises(ValueError, match=message):
-            record_sites(model, TOKENS, ATTENTION, MLPS)
+            record_writes(model, TOKENS, ATTENTION + MLPS)
 
 
 @pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5_text"])

@@ -177,7 +177,7 @@ def test_overlaps_are_those_of_separate_fits_and_one_model_is_held(model_folder,
 
     monkeypatch.setattr(model, "load_model", load)
     checks = list(model.check_model(model_folder, PAIRS, device_map="cpu"))
-    assert len(loaded) == 2 and sum("It supports" in check.finding for check in checks) == 4
+    assert len(loaded) == 2 and sum("It supports" in check.finding for check in checks) == 5
     assert checks[-2].state == "ok" and "KL divergence" in checks[-2].finding
     pairs = Settings().ordered(PAIRS)
     same, packed, other = (
