@@ -8,13 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from sheaflens.data.cells import filled, is_number, key, look, quote, read_numbers, spelled, tidy
-from sheaflens.data.columns import Renames, Schema, column_renames, places, unnamed
+from sheaflens.data.columns import Schema, places, unnamed
 from sheaflens.data.files import File
 from sheaflens.data.source import LINES_KEPT, Source
 from sheaflens.errors import InputError
-
-# A reader of a new kind of table needs no other import.
-__all__ = ["Renames", "Row", "Schema", "Table", "column_renames", "key", "quote", "tidy"]
 
 Row: TypeAlias = tuple[int, Sequence[Any]]  # its line or record number in the file, its cells
 
