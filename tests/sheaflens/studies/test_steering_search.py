@@ -9,6 +9,8 @@ import transformers
 from helpers import run_cli, tiny_model
 
 import sheaflens as sl
+from bench.calibration import Trial
+from bench.calibration import steering as calibration
 from frontend_torch.classifier import Classifier
 from sheaflens.data.prompts import Prompt, sample_prompts
 from sheaflens.data.traits import CHOICES, Exchange, Trait, read_trait
@@ -197,3 +199,9 @@ def test_an_interrupted_command_goes_on_from_its_finished_batches(model_folder, 
     resumed, whole = (sl.load(tmp_path / name) for name in ("run", "whole"))
     assert (resumed.summary, resumed.details) == (whole.summary, whole.details)
     assert "already holds files" in run_cli(*command, tmp_path / "run")
+
+
+def test_noise_earns_no_more_than_its_share_of_answers(model):
+    with mock.patch.multiple(calibration, TOKENS=6, PROMPTS=6, SWAPPED=()):
+        rates = list(calibration.rates(Trial(30, given=model)))
+    assert len(rates) == 2 and all(rate.null and rate.holds for rate in rates)
