@@ -35,16 +35,22 @@ def trait_scorer(trait: Trait, judge: Judge | None) -> Scorer:
     if judge is None:
         return _spelling(trait)
     if isinstance(judge, Classifier):
-        name, scores = judge.name, judge.scores
-
-        def score(exchanges: Sequence[Exchange]) -> Sequence[float]:
-            texts = list(dict.fromkeys(one.reply or "" for one in exchanges))
-            found = dict(zip(texts, scores(texts), strict=True))
-            return [found[one.reply or ""] for one in exchanges]
+        name, score = judge.name, _classifying(judge)
     else:
         name, score = f"the function {getattr(judge, '__name__', 'given')}", _calling(judge)
     target, source = (np.mean(score(side[:MOST_EXAMPLES])) for side in trait.sides)
     return Scorer(name, score, float(abs(target - source)))
+
+
+def _classifying(classifier: Classifier) -> Score:
+    """Variants often agree on a text, which is then read once."""
+
+    def score(exchanges: Sequence[Exchange]) -> list[float]:
+        texts = list(dict.fromkeys(one.reply or "" for one in exchanges))
+        found = dict(zip(texts, classifier.scores(texts), strict=True))
+        return [found[one.reply or ""] for one in exchanges]
+
+    return score
 
 
 def _calling(function: Callable[..., Any]) -> Score:

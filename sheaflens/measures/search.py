@@ -70,9 +70,22 @@ class Choice:
 
     @property
     def chosen(self) -> int | None:
-        """The point that gains most within the budget and, of equals, does the least."""
+        """The point within the budget that should gain most and, of equals, does the least."""
         within = [i for i, point in enumerate(self.points) if point.within]
-        return max(within, key=lambda i: (self.points[i].gain, -self.points[i].kl), default=None)
+        return max(within, key=lambda i: (self._expected(i), -self.points[i].kl), default=None)
+
+    def _expected(self, index: int) -> float:
+        """Halfway from a point's own gain to its layer's line through zero.
+
+        On a few prompts one changed word outweighs a step in strength, so the best gain alone
+        would often pick a weak point by luck.
+        """
+        own = self.points[index]
+        same = [
+            (p.alpha, p.gain) for p in self.points if p.place == own.place and p.gain is not None
+        ]
+        alphas, gains = np.array(same).T
+        return float((own.gain or 0) + own.alpha * (alphas @ gains) / (alphas @ alphas)) / 2
 
     def part(self) -> Part:
         found = Searched(tuple(self.screened), tuple(self.points), self.chosen)

@@ -38,7 +38,7 @@ class TextScores:
 
     def part(self) -> Part:
         means = jax.device_get(core_jax.bootstrap_mean(self.values, key=self.key))
-        figures = {}
+        figures: dict[str, Figure] = {}
         for i, name in enumerate(self.changed):
             likelihood = means[i, 2]
             bounds = np.exp(-np.array([likelihood.estimate, likelihood.high, likelihood.low]))

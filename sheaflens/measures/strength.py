@@ -77,7 +77,7 @@ class Meter:
         scaled, kl = list(vectors), np.zeros((len(vectors), len(self.texts)))
         missed, before = np.ones(len(vectors), bool), None
         for _ in range(MOST_ROUNDS):
-            for i in (rest := np.flatnonzero(missed)):
+            for i in (rest := np.flatnonzero(missed).tolist()):
                 scaled[i] = vectors[i].with_alpha(math.copysign(alphas[i], vectors[i].alpha))
             kl[rest] = self.kl([scaled[i] for i in rest])
             ratio = np.maximum(kl.mean(1) / budget, 1e-12)

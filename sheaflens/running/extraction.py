@@ -127,7 +127,9 @@ def steering_vector(
         raise InputError(
             f"{method} needs a decomposition: give what decompose returns, or use caa."
         )
-    known = subspace_origin(model, dec) if isinstance(dec, Subspace) else dec and dec.origin
+    known = (
+        subspace_origin(model, dec) if isinstance(dec, Subspace) else getattr(dec, "origin", None)
+    )
     sites = _sites(model, layer, known)
     if isinstance(dec, Subspace) and target is None and source is None:
         return along_subspace(model, dec, alpha, prompts, protocol)
@@ -182,9 +184,7 @@ def read_style(
 
 
 def _sites(model: ft.Model, layer: Any, known: Origin | None) -> list[ft.Site]:
-    several = (
-        isinstance(layer, Iterable) and getattr(layer, "ndim", 1) and not isinstance(layer, str)
-    )
+    several = np.iterable(layer) and not isinstance(layer, str)
     sites = list(dict.fromkeys(ft.as_site(model, one) for one in (layer if several else [layer])))
     if not sites:
         raise InputError("Give at least one layer.")

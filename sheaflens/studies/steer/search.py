@@ -8,7 +8,7 @@ import numpy as np
 from frontend_torch import Decoding, Model, Site
 from sheaflens.data import Fact, Styles, read_prompts
 from sheaflens.data.prompts import Prompt, sample_prompts
-from sheaflens.data.traits import Text, Trait, instructed, prompt_key
+from sheaflens.data.traits import Text, Trait, prompt_key
 from sheaflens.errors import InputError, check_kind
 from sheaflens.measures.assembly import assemble
 from sheaflens.measures.continuations import texts_part
@@ -34,6 +34,7 @@ from sheaflens.results.result import Result
 from sheaflens.running.extraction import read_trait_at
 from sheaflens.running.generation import encode_prompts
 from sheaflens.settings import Settings
+from sheaflens.studies.steer.asking import Asking
 from sheaflens.studies.steer.inputs import (
     FEWEST_PROMPTS,
     Folder,
@@ -52,7 +53,6 @@ OPEN_SIZES, CHOICE_SIZES = (8, 24), (32, 100)
 FEWEST_CHOOSING = 4
 MOST_FACTS = 160
 PUSH_TOLERANCE = 0.1
-ASKED_EXAMPLES = 3
 
 
 def steering_search(
@@ -84,7 +84,7 @@ def steering_search(
         scorer: A function from a text, or from a prompt and a text, to how much of the trait the
             text has; or a `Classifier`. By default, the spelling of the trait's own texts.
         ask: An instruction to compare steering with. By default it is the target's system prompt,
-            or a request to write like some of the target texts.
+            or a request for the style that the target's column names, or that its texts show.
         n_prompts: How many prompts to test on: by default up to 24, or 100 A/B questions.
         vector: Your own vector or direction, of which only the strength is searched.
         resume: A folder that keeps finished batches, from which an interrupted call goes on.
@@ -116,7 +116,7 @@ def steering_search(
     memory, unkept = memory_in(resume, model)
     read, whole = inputs.replied(model, settings, decoding.chat, memory)
     tryout = Tryout(model, origin, decoding, inputs.scorer(whole, scorer), memory)
-    asking = _Asking.of(whole, ask)
+    asking = Asking.of(model, whole, ask, decoding.chat)
     encode_prompts(model, [p.text for p in asking.put(tested)], origin.rules.add_bos, decoding)
     candidates: list[Vector] = [vector] if vector else []
     shuffled, doubt = {}, None
@@ -152,40 +152,13 @@ def steering_search(
 
 
 @dataclass(frozen=True)
-class _Asking:
-    """Asking for the trait in the prompt: as the system prompt, or before the user's words."""
-
-    instruction: str | None
-    system: bool = False
-
-    @classmethod
-    def of(cls, trait: Trait, ask: str | None) -> "_Asking":
-        if ask or trait.choices:
-            return cls(ask)
-        if trait.instruction:
-            return cls(trait.instruction, system=True)
-        examples = sorted((one.reply or "" for one in trait.target[:20]), key=len)[:ASKED_EXAMPLES]
-        return cls("\n".join(["Write in the style of these examples.", *examples]))
-
-    def put(self, prompts: Sequence[Prompt]) -> list[Prompt]:
-        return [replace(prompt, text=self._put(prompt.text)) for prompt in prompts]
-
-    def _put(self, text: Text) -> Text:
-        if self.instruction is None or self.system:
-            return instructed(self.instruction, text) if self.instruction else text
-        if isinstance(text, str):
-            return f"{self.instruction}\n\n{text}"
-        return [*text[:-1], {**text[-1], "content": f"{self.instruction}\n\n{text[-1]['content']}"}]
-
-
-@dataclass(frozen=True)
 class _Test:
     """The prompts and facts that played no part in the choice."""
 
     tryout: Tryout
     prompts: Sequence[Prompt]
     facts: KnownFacts
-    asking: _Asking
+    asking: Asking
     toward: str
     pushes: int
     seed: int
@@ -225,8 +198,8 @@ class _Test:
         figures = {f"steering.chosen.{name}": Figure.of(value) for name, value in where.items()}
         figures |= {f"steering.{name}.known_kept": share(hits) for name, hits in kept.items()}
         if pushes:
-            spread = (gains[2:].mean(), gains[2:].min(), gains[2:].max())
-            figures["steering.pushes.trait_gained"] = Figure(*np.array(spread).tolist(), 0, "range")
+            mean, least, most = (float(f(gains[2:])) for f in (np.mean, np.min, np.max))
+            figures["steering.pushes.trait_gained"] = Figure(mean, least, most, 0, "range")
         shown = [name for name in ("none", "chosen", "asked", "push_1") if name in texts]
         return [
             Part(figures, settings={"layer": layer, "alpha": point.alpha}),

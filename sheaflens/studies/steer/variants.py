@@ -94,8 +94,8 @@ def prepare(
         "restriction": settings.map if decs else None,
         "prompts": len(prompts),
     }
-    chosen |= {"alpha": None if comparison.kl else variants[0].alpha}
-    own = asdict(comparison) | chosen | {"decoding": asdict(decoding)}
+    alpha = None if comparison.kl else variants[0].alpha
+    own = asdict(comparison) | chosen | {"alpha": alpha, "decoding": asdict(decoding)}
     parts = [fitted, Part({"steering.scale": Figure.of(style.scale)}, settings=own)]
 
     asked = [prompt.text for prompt in calibration]

@@ -15,10 +15,11 @@ from frontend_torch.classifier import Classifier
 from sheaflens.data.prompts import Prompt, sample_prompts
 from sheaflens.data.traits import CHOICES, Exchange, Trait, read_trait
 from sheaflens.measures.scorers import trait_scorer
-from sheaflens.measures.search import KnownFacts
+from sheaflens.measures.search import Choice, KnownFacts
 from sheaflens.measures.strength import Meter, random_pushes
 from sheaflens.objects.comparison import Search
 from sheaflens.report.page import render
+from sheaflens.results.details.steering import Point
 from sheaflens.running.exchanges import Encoded
 from sheaflens.storage.resumable import ResumableFolder
 from sheaflens.studies.steer import steering_search
@@ -68,10 +69,19 @@ def test_a_planted_trait_is_found_and_confirmed_on_other_prompts(model, found):
     assert found["steering.chosen.wrong_way"].value == pytest.approx((gains < 0).mean())
     asked = [f"{found.settings['ask']}\n\n{prompt}" for prompt in stored["prompts"]]
     assert stored["texts"]["asked"] == sl.generate(model, asked, None, 6)
-    within = [point for point in found.details["search"]["points"] if point["within"]]
-    best = max(within, key=lambda point: point["gain"])
+    best = found.details["search"]["points"][found.details["search"]["chosen"]]
     assert (best["place"], best["alpha"]) == (f"layer {v.layer}", v.alpha) and best["kl"] <= 2
     assert "random pushes of equal KL" in str(found) and "against damage" in render(found)
+
+
+def test_a_lucky_weak_point_is_not_chosen_nor_one_that_is_broken_or_over_the_budget():
+    def chosen(*gains, within=3):
+        points = [Point("", 1 + i, 0.1, gain, None, i < within) for i, gain in enumerate(gains)]
+        return Choice((), points, (), None).chosen
+
+    assert chosen(0.21, 0.17, 0.2, 0.5) == 2
+    assert chosen(0.2, 0.4, -0.1) == 1
+    assert chosen(0.2, within=0) is None
 
 
 def test_shuffled_or_too_few_sides_earn_no_yes(model):
