@@ -24,6 +24,7 @@ def is_workbook(file: File) -> bool:
 def read_workbook(file: File, schema: Schema) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    broken: tuple[type[Exception], ...] = (CalamineError, *DAMAGED)
     try:
         _check_size(file)
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.data))
@@ -35,7 +36,7 @@ def read_workbook(file: File, schema: Schema) -> Table:
         }
     except InputError:
         raise
-    except (CalamineError, *DAMAGED):
+    except broken:
         raise file.error(
             "this is not a whole workbook, or it has a password; save it again as .xlsx or CSV."
         ) from None
