@@ -84,14 +84,21 @@ def _find_trimmable(model: Model) -> list[nn.Module]:
             run(model, ids)
         return seen.pop()[0, -1].float()
 
+    def matters(module: nn.Module, positions: range) -> bool | None:
+        with _blanked(module, positions) as calls:
+            moved = torch.dist(last_state(), clean)
+        # Only experts round differently, since they see other tokens.
+        return not moved <= 1e-6 * clean.norm() if calls == [True] else None
+
     def trimmable(parent: nn.Module) -> Iterator[nn.Module]:
         for module in parent.children():
             if not any(weight.ndim > 1 for weight in module.parameters()):
                 continue
-            with _blanked(module) as calls:
-                moved = torch.dist(last_state(), clean)
-            # Only experts round differently, since they see other tokens.
-            if calls == [True] and moved <= 1e-6 * clean.norm():
+            # A module that this short text does not need, such as the one that picks which tokens
+            # a long text attends to, may be needed at every position.
+            if matters(module, range(TRIAL_LENGTH - 1)) is False and matters(
+                module, range(TRIAL_LENGTH)
+            ):
                 yield module
             else:
                 yield from trimmable(module)
@@ -104,15 +111,15 @@ def _find_trimmable(model: Model) -> list[nn.Module]:
 
 
 @contextmanager
-def _blanked(module: nn.Module) -> Iterator[list[bool]]:
-    """Zero a module's input and output before the last position. Yields if each call allowed it."""
+def _blanked(module: nn.Module, positions: range) -> Iterator[list[bool]]:
+    """Zero a module's input and output at these positions. Yields if each call allowed it."""
     forward, calls = module.forward, []
 
     def by_token(x: Any) -> bool:
         return isinstance(x, Tensor) and x.shape[:-1] in ((1, TRIAL_LENGTH), (TRIAL_LENGTH,))
 
     def blank(x: Tensor) -> Tensor:
-        return x.index_fill(-2, torch.arange(TRIAL_LENGTH - 1, device=x.device), 0)
+        return x.index_fill(-2, torch.tensor(positions, device=x.device), 0)
 
     def trial(*args: Any, **kwargs: Any) -> Any:
         simple = len(args) == 1 and not kwargs and by_token(args[0])

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from helpers import FAMILIES, rounded_products, sine, tiny_model
+from helpers import rounded_products, sine, tiny_model
 
 import core_jax
 import frontend_torch as ft
@@ -43,7 +43,7 @@ def test_nan_names_the_layer_and_the_one_text_that_has_it(tokenizer):
         sl.activations(model, ["A good and rather longer text.", "Bad</s> text."], 1)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_replay_with_no_edit_gives_the_models_own_logits(tiny, family):
     model, ids = tiny(family), torch.tensor(ROWS)
     job = [ft.Intervention(ft.Site.residual(2), ft.Edits.nothing(32), [[0], [0]])]

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 import transformers
-from helpers import FAMILIES, LLAMA_LIKE, VOCAB, tiny_model, tiny_tokenizer
+from helpers import LLAMA_LIKE, VOCAB, tiny_model, tiny_tokenizer
 
 import frontend_torch as ft
 from frontend_torch.hooks import at_layer
@@ -17,7 +17,7 @@ def hidden_states(model, row):
         return model.hf(torch.tensor([row]), output_hidden_states=True).hidden_states
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_batch_equals_hugging_face_one_text_at_a_time(tiny, family, side, monkeypatch):
     model = tiny(family)

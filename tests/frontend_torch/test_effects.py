@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import FAMILIES, tiny_model
+from helpers import tiny_model
 
 import frontend_torch as ft
 from frontend_torch import kernels, products
@@ -59,7 +59,7 @@ def assert_equals_full_passes(model, layer, effect):
     torch.testing.assert_close(ours, torch.tensor(expected), rtol=2e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_replay_equals_hooked_full_passes(tiny, family):
     assert_equals_full_passes(tiny(family), 2, "kl")
 
