@@ -3,15 +3,28 @@
 It is 0 if paraphrases agree on the subspace, and 1 if they are unrelated there.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from core_jax.numerics import kernel
 from core_jax.sheaf.refits import Refits
 from core_jax.stats.bootstraps import bootstrap_ratio
 from core_jax.stats.intervals import Interval
+from core_jax.stats.scrambles import sign_flips
 from core_jax.stats.splits import Clusters
+
+
+class Shares(NamedTuple):
+    """By (layers, choices, ends), where the ends are H⁰ and H¹. `full` is by layer alone."""
+
+    ends: Interval
+    full: Interval
+    scrambled: Float[np.ndarray, "layers choices ends orders"]  # the true pairing is first
+    excess: Float[np.ndarray, "layers choices ends draws"]  # over `full`; then with signs flipped
 
 
 def phrasing_shares(
@@ -23,18 +36,21 @@ def phrasing_shares(
     key: PRNGKeyArray,
     clusters: Clusters,
     n_resamples: int,
-) -> tuple[Interval, Interval, Float[Array, "layers choices ends orders"]]:
-    """For held-out pairs, given also as `scores` on the refits' axes.
-
-    Returns the shares of H⁰ and H¹ under the true pairing, by (layers, choices, ends); of the
-    whole space, by layer; and of H⁰ and H¹ in every refit.
-    """
-    energy, variance, refitted = _all_terms(found, scores, a, b)
+) -> Shares:
+    """For held-out pairs, given also as `scores` on the refits' axes."""
+    energy, variance, refitted = jax.device_get(_all_terms(found, scores, a, b))
     shares = jax.device_get(
         bootstrap_ratio(energy, variance, key=key, clusters=clusters, n_resamples=n_resamples)
     )
-    ends = jax.tree.map(lambda x: x[:, :-1].reshape(len(x), -1, 2), shares)
-    return ends, shares[:, -1], refitted
+    # Each pair's first-order part of a ratio of means, so that two shares compare pair by pair.
+    with np.errstate(all="ignore"):
+        parts = shares.estimate + (energy - shares.estimate * variance) / variance.mean(0)
+    excess = sign_flips(np.moveaxis(parts - parts[..., -1:], 0, -1), clusters, key)
+
+    def of_ends(x: np.ndarray) -> np.ndarray:
+        return x[:, :-1].reshape(len(x), -1, 2, *x.shape[2:])
+
+    return Shares(jax.tree.map(of_ends, shares), shares[:, -1], refitted, of_ends(excess))
 
 
 @kernel()

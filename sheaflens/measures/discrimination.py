@@ -65,7 +65,7 @@ class HeldOut:
         return judge(
             "Does energy tell held-out paraphrases from random pairs?",
             [scrambled_test(self.scrambled)],
-            size=f"Random pairs have {ratio:.3g} times their energy (AUC {auc:.3f}).",
+            size=f"Random pairs have {ratio:.3g} times their energy (AUC {auc:.4f}).",
             large=ratio >= LARGE_RATIO,
         )
 

@@ -31,5 +31,5 @@ def against_words(
     """`gains` are the `sign_flips` of the lead over word overlap. What matters is fewer errors."""
     words = accuracy - gains[0]
     test = rank_test("random swaps with word overlap", gains[0], gains[1:])
-    size = f"It {task} {accuracy:.1%} of the time, and word overlap (TF-IDF) {words:.1%}."
+    size = f"It {task} {accuracy:.2%} of the time, and word overlap (TF-IDF) {words:.2%}."
     return judge(question, [test], size=size, large=1 - words >= LARGE_RATIO * (1 - accuracy))

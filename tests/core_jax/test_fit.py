@@ -102,9 +102,9 @@ def test_every_product_asks_for_full_precision():
 def test_each_map_recovers_a_planted_subspace(restriction):
     rng = np.random.default_rng(0)
     rotation = np.linalg.qr(rng.normal(size=(24, 24)))[0]
-    # Ridge counts phrasing only where it is not small beside half the mean variance.
-    noise = np.r_[[0.05] * 4, [2.5 if restriction == "ridge" else 1] * 16, [4] * 4]
-    size = 3 if restriction == "ridge" else 2
+    # Ridge also asks content to vary: 4 against a mean variance of 7 would be too little.
+    noise = np.r_[[0.05] * 4, [1] * 16, [4] * 4]
+    size = np.r_[[6] * 4, [2] * 20] if restriction == "ridge" else 2
     a, b = (
         size * rng.normal(size=(3000, 24)) + rng.normal(size=(2, 3000, 24)) * noise
     ) @ rotation.T
