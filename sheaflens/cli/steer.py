@@ -30,7 +30,7 @@ from sheaflens.settings import MAPS
 @dataclass(frozen=True)
 class ComparisonOptions:
     methods: Annotated[str | None, option("Steering", f"Default: {', '.join(METHODS)}.")] = None
-    alpha: Annotated[float | None, option("Steering", "The strength. Default: 0.08.")] = None
+    alpha: Annotated[float | None, option("Steering", "The strength. Default: 0.06.")] = None
     kl: Annotated[
         float | None,
         option(

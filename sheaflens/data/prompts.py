@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from sheaflens.data.columns import Schema
 from sheaflens.data.facts import Fact
 from sheaflens.data.files import SAMPLES, File, Location, fetch
 from sheaflens.data.formats import read_table
 from sheaflens.data.repeats import without_repeats
 from sheaflens.data.source import Sourced
-from sheaflens.data.table import Schema, Table
+from sheaflens.data.table import Table
 from sheaflens.data.traits import CHOICES, Text, cell_texts, listed_texts, prompt_key
 from sheaflens.errors import InputError
 
@@ -70,7 +71,10 @@ def distinct_prompts(given: Iterable[Any]) -> tuple[list[Prompt], Counter[str]]:
     """Facts, texts or chats as prompts, each once, and how many repeats were left out."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(f"Give a list of prompts, not a {type(given).__name__}.")
-    prompts, repeats = without_repeats(map(_as_prompt, given), by=lambda p: prompt_key(p.text))
+    prompts = list(map(_as_prompt, given))
+    if prompts:
+        listed_texts("prompts", [prompt.text for prompt in prompts])
+    prompts, repeats = without_repeats(prompts, by=lambda p: prompt_key(p.text))
     if len({prompt.choices is None for prompt in prompts}) > 1:
         raise InputError("Some prompts are A/B questions and others are not: give one kind.")
     return prompts, repeats
@@ -78,7 +82,7 @@ def distinct_prompts(given: Iterable[Any]) -> tuple[list[Prompt], Counter[str]]:
 
 def _as_prompt(item: Any) -> Prompt:
     if not isinstance(item, Fact):
-        return item if isinstance(item, Prompt) else Prompt(listed_texts("prompts", [item])[0])
+        return item if isinstance(item, Prompt) else Prompt(item)
     if not (item.prompt and item.answer):
         raise InputError("Every fact needs a prompt and an answer: read them with read_prompts.")
     return Prompt(item.prompt, str(item.answer))

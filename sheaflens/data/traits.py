@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from sheaflens.data.columns import Columns, column_names
+from sheaflens.data.columns import Columns, Schema, column_names
 from sheaflens.data.files import SAMPLES, Location, fetch
 from sheaflens.data.formats import any_table, read_table
 from sheaflens.data.repeats import text_key, without_repeats
 from sheaflens.data.source import Source
 from sheaflens.data.styles import Styles, read_styles
-from sheaflens.data.table import Schema, Table
+from sheaflens.data.table import Table
 from sheaflens.errors import InputError
 
 Text: TypeAlias = str | Sequence[Mapping[str, str]]
@@ -202,7 +202,7 @@ def listed_texts(name: str, texts: Any) -> list[Text]:
         raise InputError(f"{name} cannot be a {kind}: give {fix}.")
     found = list(texts)
     for number, text in enumerate(found, 1):
-        if not (isinstance(text, str) or is_chat(text)):
+        if not (text.strip() if isinstance(text, str) else is_chat(text)):
             raise InputError(
                 f"Item {number} of {name} is {text!r:.60}: give plain text, or a list of messages "
                 "that each have a role and content."

@@ -19,6 +19,7 @@ from sheaflens.results.part import Part
 from sheaflens.running.exchanges import Encoded, read_steered
 
 ALPHA_RANGE = (1e-3, 10.0)
+NEAR_RANGE = (1e-7, 1e3)  # wider, since a vector from a file has any length at α = 1
 TOLERANCE = 0.02
 MOST_ROUNDS = 14
 
@@ -71,7 +72,7 @@ class Meter:
         If their strengths are `near` already, each step follows KL ∝ α^p, with p = 2 at first and
         then as measured, which takes two or three rounds. Otherwise each step halves log α's range.
         """
-        bounds = (1e-9, 1e9) if near else ALPHA_RANGE
+        bounds = NEAR_RANGE if near else ALPHA_RANGE
         low, high = (np.full(len(vectors), bound) for bound in bounds)
         alphas = np.abs([v.alpha for v in vectors]) if near else np.sqrt(low * high)
         scaled, kl = list(vectors), np.zeros((len(vectors), len(self.texts)))

@@ -13,7 +13,7 @@ from sheaflens.settings import MAPS
 METHODS = ("caa", "h0_removed", "h1_dims", "fisher_dims", "variance_dims", "random")
 MAP_METHODS = ("h0_removed", "h1_dims")  # the others do not depend on the map
 PLAIN_METHODS = ("caa", "mean_of_differences", "random")  # these need no decomposition
-SAFE_ALPHA = 0.08
+SAFE_ALPHA = 0.06
 PUBLISHED_ALPHA = 0.3
 MOST_PUSHES = 10_000
 
@@ -30,7 +30,7 @@ class Comparison:
 
     Args:
         methods: The methods. `random` always runs too, since each is compared with it.
-        alpha: The strength: by default 0.08, or 0.3 under the paper's protocol.
+        alpha: The strength: by default 0.06, or 0.3 under the paper's protocol.
         kl: Instead, give each method the strength that moves the next token by this KL.
         alphas: More strengths, for a sweep.
         maps: More restriction maps, for a grid.

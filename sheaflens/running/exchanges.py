@@ -36,7 +36,12 @@ def encode(model: ft.Model, exchange: Exchange, add_bos: bool, chat: bool) -> En
         return Encoded(tokens, range(0 if prompt is None else len(tokens) - 1, len(tokens)))
     if chat or not isinstance(prompt, str):
         whole = [*as_chat(prompt), {"role": "assistant", "content": reply}]
-        return Encoded(ft.tokenize(model, [whole])[0], reply_columns(model, whole))
+        if not (columns := reply_columns(model, whole)):
+            raise InputError(
+                f"The chat template of {model.name} leaves out the reply {quote(reply)}: give "
+                "plain texts."
+            )
+        return Encoded(ft.tokenize(model, [whole])[0], columns)
     start, tokens = ft.tokenize(model, [prompt, f"{prompt} {reply}"], add_bos=add_bos)
     return Encoded(tokens, range(shared_start(start, tokens), len(tokens)))
 

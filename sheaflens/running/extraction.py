@@ -104,7 +104,7 @@ def steering_vector(
         layer: A layer or any `Site`, or a list of them. By default, two thirds of the way up.
         questions: What both sides are asked.
         method: By default "caa", which is Δ itself, or "h0_removed" if `dec` is a decomposition.
-        alpha: The strength at each layer. By default 0.08, shared out among several layers, or
+        alpha: The strength at each layer. By default 0.06, shared out among several layers, or
             0.3 under the paper's protocol.
         prompts: Texts to measure the length on, in place of the target and the source.
         pooling: "mean" (the default), or "last" for the last token of the text or reply.
