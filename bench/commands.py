@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import sheaflens as sl
 from bench import harness, models
 
+HERE = Path(__file__).parent
 GPT2 = "openai-community/gpt2"
 MOST_OVERHEAD = 1.25
 HELP_SECONDS = 0.3
@@ -69,21 +71,41 @@ def arguments(model: str, folder: Path, scale: int) -> dict[str, list[str]]:
     }
 
 
+class Timing(NamedTuple):
+    seconds: float
+    passes: float
+    loading: float
+    peak_mb: float
+    out: str | None
+
+
+def run_timed(command: list[str], cache: Path, checkout: Path = HERE.parent) -> Timing:
+    """Run a command of some checkout in a new process. Its compiled code is kept in `cache`."""
+    settings = {
+        "PYTHONPATH": str(checkout.absolute()),
+        "SHEAFLENS_CACHE": str(cache),
+        "JAX_COMPILATION_CACHE_DIR": str(cache / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    out = [] if command[0] == "doctor" else ["--out", tempfile.mkdtemp(dir=cache.parent)]
+    run = [sys.executable, "-P", HERE / "timed_command.py", *command, *out]
+    done = subprocess.run(
+        run, env=os.environ | settings, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise SystemExit(f"{command[0]} failed: {done.stderr[-2000:]}")
+    print(command[0], done.stdout, end="", file=sys.stderr)
+    return Timing(**json.loads(done.stdout), out=out[-1] if out else None)
+
+
 def timed(case: str, command: list[str], folder: Path, runs: int) -> list[harness.Row]:
     """The first run compiles. If it misses the target, a second finds the code on disk."""
-    environment = os.environ | {"SHEAFLENS_CACHE": tempfile.mkdtemp(dir=folder)}
-    found = []
+    cache, found = Path(tempfile.mkdtemp(dir=folder)), []
     for _ in range(runs):
-        out = [] if command[0] == "doctor" else ["--out", tempfile.mkdtemp(dir=folder)]
-        run = [sys.executable, "-m", "bench.timed_command", *command, *out]
-        done = subprocess.run(run, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise SystemExit(f"{case} failed: {done.stderr[-2000:]}")
-        found.append(json.loads(done.stdout))
-        print(case, done.stdout, end="", file=sys.stderr)
-        if found[-1][0] <= MOST_OVERHEAD * found[-1][1]:
+        found.append(run_timed(command, cache))
+        if found[-1].seconds <= MOST_OVERHEAD * found[-1].passes:
             break
-    (seconds, passes, peak), first = found[-1], found[0][0]
+    (seconds, passes, _, peak, _), first = found[-1], found[0].seconds
     return [
         harness.Row(case, harness.OURS, seconds, 1, first, None, peak),
         harness.Row(

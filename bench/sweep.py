@@ -1,4 +1,7 @@
-"""A sweep's cells against a NumPy and SciPy loop that is given the same activations."""
+"""A sweep's cells against a NumPy and SciPy loop that is given the same activations.
+
+With --before, a model's sweep against an earlier release's, and six choices against one.
+"""
 
 import itertools
 import tempfile
@@ -8,7 +11,7 @@ import numpy as np
 import scipy.stats
 
 import sheaflens as sl
-from bench import closed_forms, harness
+from bench import closed_forms, harness, models, sweep_targets
 
 MAPS = ("pca", "cca", "contrastive", "whitened")
 
@@ -54,7 +57,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--resamples", type=int, default=10_000)
     parser.add_argument("--looped", type=int, default=48, help="cells that the peer really runs")
+    models.add_model(parser)
+    sweep_targets.add_options(parser)
     args = parser.parse_args(argv)
+    if args.before or args.gpu:
+        harness.report(sweep_targets.rows(args), "figures' error", args.json)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         path = args.activations or Path(scratch, "activations.npy")
         if not args.activations:
@@ -64,6 +72,7 @@ def main(argv: list[str] | None = None) -> None:
             )
         x, runs = np.load(path), itertools.count()
         grid = {"restrictions": MAPS, "k": args.k, "seeds": range(args.seeds)}
+        grid["decompositions"] = False
         config = sl.SweepConfig(activations=path, resamples=args.resamples, **grid)
         cells = [
             sl.Settings(layer, k, None, name, seed=seed)

@@ -1,4 +1,7 @@
-"""Run one command after its imports, and print its seconds, its model's and its peak memory."""
+"""Run one command after its imports, and print where its time went and its peak memory.
+
+It uses only what 0.2.0 has too, so that it can time that release from its checkout.
+"""
 
 import json
 import os
@@ -12,7 +15,6 @@ from importlib import import_module
 
 import sheaflens
 from sheaflens import cli
-from sheaflens.running import cache
 
 LIBRARIES = (
     "accelerate.big_modeling",
@@ -30,7 +32,6 @@ LIBRARIES = (
 
 def main() -> None:
     cli.tune_process()
-    cache.keep_compiled_code()
     own = [m.name for m in pkgutil.walk_packages(sheaflens.__path__, "sheaflens.")]
     for name in (*LIBRARIES, *own):
         if not name.endswith("__main__"):
@@ -38,31 +39,37 @@ def main() -> None:
     import torch
     from transformers import AutoModelForCausalLM
 
-    in_model = 0.0
+    spent, inside = {"passes": 0.0, "loading": 0.0}, []
 
-    def counted(call):
+    def counted(call, kind):
+        """A pass that checks a model as it loads counts as loading."""
+
         @wraps(call)
         def timed(*args, **kwargs):
-            nonlocal in_model
-            start = time.perf_counter()
+            inside.append(time.perf_counter())
             try:
                 return call(*args, **kwargs)
             finally:
-                if torch.cuda.is_available():
+                if torch.cuda.is_available() and not torch.cuda.is_current_stream_capturing():
                     torch.cuda.synchronize()
-                in_model += time.perf_counter() - start
+                seconds = time.perf_counter() - inside.pop()
+                spent[kind] += 0 if inside else seconds
 
         return timed
 
-    from_pretrained = AutoModelForCausalLM.from_pretrained
+    from_pretrained, load_model = AutoModelForCausalLM.from_pretrained, sheaflens.load_model
 
     def load_and_count(*args, **kwargs):
         hf, loading = from_pretrained(*args, **kwargs)
-        hf.forward = counted(hf.forward)
+        # On its class, since a model with a forward of its own is refused by runs that resume.
+        type(hf).forward = counted(type(hf).forward, "passes")
         return hf, loading
 
     AutoModelForCausalLM.from_pretrained = load_and_count
-    torch.autograd.grad = counted(torch.autograd.grad)
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("load_model") is load_model:
+            module.load_model = counted(load_model, "loading")
+    torch.autograd.grad = counted(torch.autograd.grad, "passes")
     os.environ["SHEAFLENS_CACHE_GB"] = "0"  # every text is read again
     start = time.perf_counter()
     with redirect_stdout(sys.stderr):
@@ -72,7 +79,7 @@ def main() -> None:
             if stopped.code:
                 raise
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    print(json.dumps([time.perf_counter() - start, in_model, peak]))
+    print(json.dumps({"seconds": time.perf_counter() - start, **spent, "peak_mb": peak}))
 
 
 if __name__ == "__main__":

@@ -72,12 +72,6 @@ class Result:
 
         return result_json(self)
 
-    @classmethod
-    def from_json(cls, path: Path) -> Result:
-        from sheaflens.storage.results import read_result
-
-        return read_result(path)
-
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write result.json, report.html, plots/ and the artifacts to a new or empty folder."""
         from sheaflens.storage.items import save

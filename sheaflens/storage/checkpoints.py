@@ -49,7 +49,7 @@ def read_checkpoint(path: Path, layer: int | None) -> Any:
         raise
     except Exception as error:  # orbax reports a damaged array as a bare Exception
         raise InputError(f"{path} is damaged or incomplete: copy or save it again.") from error
-    if type(item) is not core_jax.Decomposition or layer is None:
+    if type(item) is not core_jax.SheafFit or layer is None:
         return item
     if item.h0.ndim > 2:
         raise InputError(f"{path} holds a batch of fits, so it has no one layer: save each alone.")
@@ -61,9 +61,11 @@ def describe(item: Any) -> tuple[Manifest, Arrays]:
     if isinstance(item, Subspace):
         manifest = {"kind": "subspace", "name": item.name, "site": str(item.site)}
         arrays = {"basis": item.basis} | ({} if item.center is None else {"center": item.center})
-    elif isinstance(item, core_jax.Decomposition):
+    elif isinstance(item, core_jax.SheafFit):
         manifest = {"kind": "decomposition", "restriction": item.restriction}
         arrays = {name: getattr(item, name) for name in fields.DECOMPOSITION_ARRAYS}
+        kept = {name: getattr(item, name, None) for name in fields.REFIT_ARRAYS}
+        arrays |= {name: array for name, array in kept.items() if array is not None}
     elif isinstance(item, Vector):
         return vector_manifest(item)
     else:
@@ -77,7 +79,7 @@ def describe(item: Any) -> tuple[Manifest, Arrays]:
 
 
 def rebuild(path: Path, manifest: Manifest, arrays: Arrays) -> Any:
-    """Versions 1 and 2 name the same fields."""
+    """Version 2 only adds fields, which take their defaults in a file of version 1."""
     check_version(path, manifest["format_version"], FORMAT_VERSION)
     arrays = {name: jnp.asarray(array) for name, array in arrays.items()}
     if manifest["kind"] in ("vector", "vectors"):
@@ -88,8 +90,10 @@ def rebuild(path: Path, manifest: Manifest, arrays: Arrays) -> Any:
         return Subspace(arrays["basis"], site, manifest["name"], center=center, origin=found)
     fit = known(arrays, fields.DECOMPOSITION_ARRAYS) | {"restriction": manifest["restriction"]}
     if "origin" not in manifest:
-        return core_jax.Decomposition(**fit)
-    return Decomposition(**fit, origin=_origin(manifest["origin"]))
+        return core_jax.SheafFit(**fit)
+    return Decomposition(
+        **fit, **known(arrays, fields.REFIT_ARRAYS), origin=_origin(manifest["origin"])
+    )
 
 
 def _origin(kept: Manifest) -> Origin:

@@ -41,6 +41,7 @@ DECOMPOSITION_ARRAYS = (
     "coordinate_variances",
     "rank",
 )
+REFIT_ARRAYS = ("scores", "groups", "negative")  # with which a decomposition is refitted
 VECTOR = ("alpha", "scale", "method", "seed")
 
 

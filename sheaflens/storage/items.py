@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sheaflens.objects.subspace import Subspace
     from sheaflens.objects.vectors import Vector
 
-    Item = Result | core_jax.Decomposition | Subspace | Vector
+    Item = Result | core_jax.SheafFit | Subspace | Vector
 
 VECTOR_FILES = (".gguf", ".safetensors")
 

@@ -28,7 +28,7 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
         table = details["table"]
         ends = zip(table["figure"], table["low"], strict=True)
         spans = [None if low is None else _span(name) for name, low in ends]
-        details["table"] = {**table, "span": spans, "outcome": [None] * len(spans)}
+        details["table"] = {**table, "span": spans}
     return {"answers": {}, **fields, "format_version": 2, "summary": summary, "details": details}
 
 

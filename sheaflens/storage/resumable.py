@@ -1,5 +1,6 @@
 """The folder of a long run: each finished piece is one small file, so that the run can resume."""
 
+import hashlib
 import json
 from collections.abc import Collection, Mapping
 from itertools import count
@@ -43,7 +44,7 @@ class ResumableFolder:
             self._refuse("sheaflens version")
         elif claimed := self._read(name):
             for key, value in plain(identity).items():
-                if (then := claimed["identity"].get(key)) != value:
+                if not _agree(then := claimed["identity"].get(key), value):
                     self._refuse(f"{key} ({then}, not {value})" if type(value) is int else key)
 
     def claim(self, identity: Mapping[str, Any], name: str = IDENTITY) -> None:
@@ -69,6 +70,24 @@ class ResumableFolder:
         """Store a piece. Returns it as `finished` will, so that a resumed run sees the same."""
         self._write(name, fields := stored_part(part))
         return part_from(fields)
+
+    def arrays(self, name: str) -> dict[str, Any] | None:
+        """The arrays that were recorded with a piece, or None if they are missing or damaged."""
+        from safetensors import SafetensorError
+        from safetensors.numpy import load
+
+        try:
+            return load((self._pieces / f"{name}.safetensors").read_bytes())
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def record_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        import numpy as np
+        from safetensors.numpy import save as as_bytes
+
+        whole = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        version = {"format_version": str(FORMAT_VERSION)}
+        write_atomically(self._pieces / f"{name}.safetensors", as_bytes(whole, version))
 
     def publish(self, result: Result, files: Mapping[str, bytes] | None = None) -> None:
         """Write the result, its report and any other `files`, over those of the same run."""
@@ -104,3 +123,17 @@ class ResumableFolder:
     def _write(self, name: str, fields: Mapping[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **fields}, allow_nan=False)
         write_atomically(self._pieces / f"{name}.json", text.encode())
+
+
+def hashed(*values: Any) -> str:
+    """A short name for some values, for an identity or a piece."""
+    return hashlib.sha256(json.dumps(plain(values), sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _agree(then: Any, now: Any) -> bool:
+    """A model's identity holds logits, which another machine rounds differently."""
+    if not all(isinstance(value, dict) and "behaviour" in value for value in (then, now)):
+        return then == now
+    from sheaflens.running.identity import same_model
+
+    return same_model(then, now)

@@ -1,65 +1,64 @@
-"""Compute a batch of cells that share one split of the pairs. This is what a worker runs."""
+"""Compute a batch of cells from their activations. It needs no model, so any worker can run it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
 
-import core_jax
+from core_jax import SheafFit
 from core_jax.devices import on_all_devices
-from core_jax.sheaf.discrimination import held_out_energies
-from core_jax.sheaf.fit import Choice, fit_choices
-from sheaflens.measures import discrimination, stability
-from sheaflens.measures.findings import Figures
-from sheaflens.measures.nulls import study_keys
-from sheaflens.measures.pairs import PairVectors
+from core_jax.stats.paired import ratio_shares
+from sheaflens.errors import InputError
+from sheaflens.measures.discrimination import HeldOut, measure_discrimination
+from sheaflens.measures.grid import fit_grid
+from sheaflens.measures.pairs import ModelVectors
+from sheaflens.measures.sheaf import measure_grid
+from sheaflens.measures.splits import PairSplit
 from sheaflens.objects.decomposition import check_rank
-from sheaflens.results.figure import Figure
-from sheaflens.storage.records import Outcome
+from sheaflens.results.part import Part
+from sheaflens.studies.sweep.plan import Place, Step
 
-Sides = Float[np.ndarray, "layers 2 pairs d"]
-Outcomes = dict[tuple[int, Choice], Outcome]
+ARRAYS = ("fitted", "held_out", "held_out_negatives", "negatives")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`by_pair` has each held-out pair's share of the figures that models are compared on."""
+
+    part: Part
+    fit: SheafFit
+    by_pair: Mapping[str, Any]
+
+
+Outcomes = dict[Place, Outcome | str]  # a text is why the cell failed
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Every choice of map, k and m at each of some layers, for one seed."""
+    """`vectors` has an item for each layer of the step. A rehearsal has no `subject`."""
 
-    layers: Sequence[int]
-    choices: Sequence[Choice]
-    fitted: Sides
-    held_out: Sides
-    fitted_negatives: Sides
-    held_out_negatives: Sides
-    seed: int
-    resamples: int
+    subject: int | None
+    step: Step
+    split: PairSplit
+    vectors: Sequence[ModelVectors]
     measures: Sequence[str]
+    resamples: int
+    not_finite: Collection[int] = ()  # layers
 
     def halves(self) -> list[Batch]:
-        if len(self.layers) == 1:
-            cut = len(self.choices) // 2
-            return [replace(self, choices=c) for c in (self.choices[:cut], self.choices[cut:])]
-        cut = len(self.layers) // 2
-        names = ("layers", "fitted", "held_out", "fitted_negatives", "held_out_negatives")
+        layers, choices = self.step.layers, self.step.choices
+        cut = (len(layers) if len(layers) > 1 else len(choices)) // 2
         parts = (slice(cut), slice(cut, None))
-        return [replace(self, **{n: getattr(self, n)[part] for n in names}) for part in parts]
-
-    @property
-    def negatives(self) -> Float[np.ndarray, "layers others d"] | None:
-        a, b = self.fitted_negatives.swapaxes(0, 1)
-        return a - b if a.size else None
-
-    def vectors(self, row: int) -> PairVectors:
-        parts = (self.fitted, self.held_out, self.held_out_negatives)
-        fitted, held_out, others = (tuple(jax.device_put(list(part[row]))) for part in parts)
-        negatives = self.negatives
-        return PairVectors(
-            fitted, held_out, others, None if negatives is None else jax.device_put(negatives[row])
-        )
+        if len(layers) == 1:
+            return [replace(self, step=self.step._replace(choices=choices[p])) for p in parts]
+        return [
+            replace(self, step=self.step._replace(layers=layers[p]), vectors=self.vectors[p])
+            for p in parts
+        ]
 
 
 def compute(batch: Batch) -> Outcomes:
@@ -67,71 +66,51 @@ def compute(batch: Batch) -> Outcomes:
     try:
         return _compute(batch)
     except Exception as error:
-        if len(batch.layers) == len(batch.choices) == 1:
-            return {(batch.layers[0], batch.choices[0]): failure(error)}
-    return {cell: outcome for half in batch.halves() for cell, outcome in compute(half).items()}
+        if len(batch.step.layers) == len(batch.step.choices) == 1:
+            return failed(batch.step, error)
+    return {place: found for half in batch.halves() for place, found in compute(half).items()}
 
 
-def failure(error: BaseException) -> Outcome:
+def cause(error: BaseException) -> str:
     kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-    return {"error": kind + " ".join(str(error).split())}
+    return kind + " ".join(str(error).split())
 
 
-def success(summary: Mapping[str, Figure]) -> Outcome:
-    return {"figures": {name: vars(figure) for name, figure in summary.items()}}
+def failed(step: Step, error: BaseException) -> Outcomes:
+    return dict.fromkeys(step.places(), cause(error))
 
 
 def _compute(batch: Batch) -> Outcomes:
-    parts = (batch.fitted, batch.held_out, batch.fitted_negatives, batch.held_out_negatives)
-    if not all(np.isfinite(part).all() for part in parts):
-        raise ValueError("The activations hold inf or NaN.")
+    step, vectors = batch.step, batch.vectors
+    if any(v.origin.layer in batch.not_finite for v in vectors):
+        raise InputError("The activations hold inf or NaN.")
+    if jax.local_device_count() > 1:  # an array that is bound to one device cannot be spread
+        vectors = [
+            replace(v, **jax.device_get({n: getattr(v, n) for n in ARRAYS})) for v in vectors
+        ]
     with on_all_devices():
-        fits = _fits(batch)
-        energies = held_out_energies(fits, *batch.held_out.swapaxes(0, 1))
-        found = core_jax.discriminate(
-            *energies, key=study_keys(batch.seed)[1], n_resamples=batch.resamples
-        )
-        fits, found = jax.device_get((fits, found))
-    outcomes = {}
-    for column, choice in enumerate(batch.choices):
-        for row, layer in enumerate(batch.layers):
-            findings = Figures()
-            dec = jax.tree.map(lambda x, row=row: x[row], fits[column])
-            try:
-                check_rank(dec)
-            except ValueError as error:
-                outcomes[layer, choice] = failure(error)
-                continue
-            stability.add_spectrum(findings, dec)
-            discrimination.add(findings, "discrimination", found[column, row])
-            if batch.measures:
-                _measure(findings, dec, batch.vectors(row), batch, study_keys(batch.seed)[1])
-            outcomes[layer, choice] = success(findings.summary)
-    return outcomes
+        grid = fit_grid(vectors, step.choices, step.seed, resamples=batch.resamples)
+        held_out = measure_discrimination(grid)
+        found = measure_grid(grid, batch.measures, held_out=held_out)
+
+    def outcome(row: int, column: int) -> Outcome | str:
+        try:
+            check_rank(fit := grid.fit(row, column))
+        except InputError as error:
+            return cause(error)
+        return Outcome(found[row][column], fit, _by_pair(held_out[row][column], batch.split))
+
+    return dict(
+        zip(step.places(), (one for row in grid.cells(outcome) for one in row), strict=True)
+    )
 
 
-def _fits(batch: Batch) -> list[core_jax.Decomposition]:
-    """One decomposition a choice, with a leading axis of layers."""
-    closed = [choice for choice in batch.choices if choice.restriction != "learned"]
-    a, b = batch.fitted.swapaxes(0, 1)
-    fits = dict(zip(closed, fit_choices(a, b, closed, negatives=batch.negatives), strict=True))
-    for name, k, m in set(batch.choices) - set(closed):
-        # Layer by layer, so that a cell's noise comes from its seed and not its place in a batch.
-        each = [batch.vectors(row).solve(k, m, name, batch.seed) for row in range(len(a))]
-        fits[Choice(name, k, m)] = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
-    return [fits[choice] for choice in batch.choices]
-
-
-def _measure(
-    findings: Figures,
-    dec: core_jax.Decomposition,
-    vectors: PairVectors,
-    batch: Batch,
-    key: PRNGKeyArray,
-) -> None:
-    if "spectrum" in batch.measures:
-        stability.measure_spectrum(findings, dec, vectors, key)
-    if "cross_validation" in batch.measures:
-        discrimination.cross_validate(findings, dec, vectors, key)
-    if "stability" in batch.measures:
-        stability.measure_stability(findings, dec, vectors, key, grid=False)
+def _by_pair(held_out: HeldOut, split: PairSplit) -> dict[str, Any]:
+    mismatched, wins, matched = held_out.shares
+    rows = np.array(split.rows.held_out)
+    # A group goes by the first of its rows, so that it has one name under every seed.
+    groups = np.array(
+        [rows[split.held_out_clusters == own].min() for own in split.held_out_clusters]
+    )
+    shares = {"discrimination.ratio": ratio_shares(mismatched, matched), "discrimination.auc": wins}
+    return {"pairs": rows, "groups": groups, **shares}

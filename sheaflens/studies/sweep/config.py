@@ -1,140 +1,151 @@
 """What a sweep covers, from Python or from a TOML file."""
 
-from __future__ import annotations
-
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Required, TypedDict, get_origin
 
-from sheaflens.data import Pairs, read_pairs
+import msgspec
+from msgspec import Meta
+
 from sheaflens.data.documents import read_toml, with_keys
 from sheaflens.data.facts import HUB as FACT_SETS
 from sheaflens.data.files import fetch
 from sheaflens.data.pairs import HUB as PAIR_SETS
-from sheaflens.errors import InputError, check_choice
+from sheaflens.errors import InputError
+from sheaflens.results.plain import plain
 from sheaflens.settings import Settings
 
-MEASURES = ("spectrum", "cross_validation", "stability", "influence", "retrieval")
-MODEL_MEASURES = ("influence", "retrieval")
-MODEL_KEYS = {
-    **dict.fromkeys(("name", "quantize", "dtype", "revision", "blocks"), (str,)),
-    "device_map": (str, dict),
-    "token_budget": (int,),
+KINDS = {
+    "int": "whole numbers",
+    "float": "numbers",
+    "str": "text in quotes",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
 }
-DATA_SETS = (*PAIR_SETS, *FACT_SETS)
-MOST_RESAMPLES = 1_000_000
-LISTS = {
-    "models": (str, dict),
-    "pairs": (str,),
-    "activations": (str,),
-    "layers": (int, str),
-    "restrictions": (str,),
-    "k": (int,),
-    "m": (int,),
-    "seeds": (int,),
-    "protocols": (str,),
-    "measures": (str,),
-}
-VALUES = {
-    **dict.fromkeys(("pooling", "facts", "columns", "fact_columns"), str),
-    **{"fit": int, "shuffle": bool, "resamples": int},
-}
+
+
+class ModelEntry(TypedDict, total=False):
+    """A model's name, and the options of `load_model`."""
+
+    name: Required[str]
+    revision: str | None
+    quantize: str | None
+    dtype: str | None
+    untrained: bool
+    seed: int
+    blocks: str | None
+    device_map: str | dict[str, Any] | None
+    token_budget: int | None
+
+
+class ArraysEntry(TypedDict, total=False):
+    """A file of activations, with what it does not say itself."""
+
+    file: Required[str]
+    layers: list[Annotated[int, Meta(ge=0)]]
+    sides: Annotated[list[str], Meta(min_length=2, max_length=2)]
+    protocol: str
+
+
+ENTRIES: dict[str, Any] = {"models": ModelEntry, "activations": ArraysEntry}
 
 
 @dataclass(frozen=True)
 class SweepConfig:
-    """Each list is an axis of the grid, and an empty one takes the studies' default.
+    """A grid of cells. Each list is an axis, and an empty one takes the studies' default.
 
-    A model is a name, or a mapping of `name` and the options of `load_model`. `activations` are
-    files that stand in for a model and its pairs. Every cell measures its spectrum and held-out
-    discrimination, and `measures` adds more.
+    Every cell measures its spectrum and held-out discrimination. The manual's page on sweeps has a
+    table of all the fields.
+
+    Args:
+        models: names, or mappings of `name` and the options of `load_model`. Each model after
+            the first is compared with the first.
+        pairs: files or data sets of paraphrases.
+        activations: files that stand in for a model and its pairs.
+        layers: numbers, or "all". `depths` gives them instead as shares of each model's depth.
+        measures: what else each cell measures, such as "stability" or "influence".
+        decompositions: whether to save each cell's. By default, those of small grids of arrays.
+
+    Example:
+        >>> SweepConfig(["openai-community/gpt2", "distilbert/distilgpt2"], layers="all", k=[32])
     """
 
-    models: Sequence[str | Mapping[str, Any]] = ()
+    models: Sequence[str | ModelEntry] = ()
     pairs: Sequence[str] = ()
-    activations: Sequence[str] = ()
-    layers: Sequence[int] | str = ()
-    restrictions: Sequence[str] = ("pca",)
+    activations: Sequence[str | ArraysEntry] = ()
+    layers: Sequence[int | str] = ()
+    restrictions: Sequence[str] = ()
     k: Sequence[int] = ()
     m: Sequence[int] = ()
     seeds: Sequence[int] = (0,)
     protocols: Sequence[str] = ("default",)
     measures: Sequence[str] = ()
-    pooling: Any = "mean"
+    pooling: Literal["mean", "last"] = "mean"
     fit: int | None = None
     shuffle: bool = True
-    resamples: int = 10_000
+    resamples: Annotated[int, Meta(ge=100, le=1_000_000)] = 10_000
     facts: str | None = None
     columns: str | None = None  # of the files in `pairs`, as for --columns
     fact_columns: str | None = None
+    depths: Sequence[Annotated[float, Meta(ge=0, le=1)]] = ()
+    effect: str | None = None  # these six are for the measures influence and audit
+    texts: Annotated[int, Meta(ge=2)] | None = None
+    controls: Annotated[int, Meta(ge=2)] | None = None
+    task: str = "agreement"
+    direction: str = "mean_difference"
+    position: str | int = "end"
+    decompositions: bool | None = None
+    held_out: int | None = None
+    threshold: float | None = None  # these three are as --threshold, --positive and --encoding
+    positive: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
-        for name, kinds in LISTS.items():
-            given = getattr(self, name)
-            items = list(given) if isinstance(given, list | tuple | range) else [given]
-            items = [os.fspath(i) if isinstance(i, os.PathLike) else i for i in items]
-            for item in items:
-                _check_kind(name, item, kinds)
-            if len(set(map(repr, items))) < len(items):
-                raise InputError(f"{name} lists a value twice: remove the repeat.")
-            if not items and name in ("restrictions", "seeds", "protocols"):
-                raise InputError(f"{name} is empty: give a value, or leave it out.")
-            object.__setattr__(self, name, tuple(items))
-        for name, kind in VALUES.items():
-            if getattr(self, name) is not None:
-                _check_kind(name, getattr(self, name), (kind,))
+        Settings(pooling=self.pooling)
+        for field in fields(self):
+            value = _as_data(getattr(self, field.name))
+            if get_origin(field.type) is Sequence:
+                value = _axis(field.name, value if isinstance(value, list) else [value], field.type)
+            else:
+                value = _converted(field.name, value, field.type)
+            object.__setattr__(self, field.name, value)
         self._check_values()
 
     def _check_values(self) -> None:
         if not self.all_layers and any(isinstance(layer, str) for layer in self.layers):
             raise InputError(f'layers takes "all" or a list of numbers, not {list(self.layers)}.')
-        for measure in self.measures:
-            check_choice("measure", measure, MEASURES)
-        for name, axis in (
-            ("restriction", "restrictions"),
-            ("protocol", "protocols"),
-            ("seed", "seeds"),
-        ):
-            for value in getattr(self, axis):
-                Settings(pooling=self.pooling, **{name: value})
-        for options in self.model_options:
-            for key, value in options.items():
-                check_choice("model option", key, MODEL_KEYS)
-                if value is not None:
-                    _check_kind(key, value, MODEL_KEYS[key])
-            if not options.get("name"):
-                raise InputError("A table in models needs a name.")
-        if not 100 <= self.resamples <= MOST_RESAMPLES:
-            raise InputError(f"resamples must lie from 100 to {MOST_RESAMPLES:,}.")
-        if self.activations and set(self.measures) & set(MODEL_MEASURES):
-            raise InputError(
-                "Influence and retrieval need a model: remove them, or the activations."
-            )
+        if self.depths and (self.layers or self.activations):
+            raise InputError("depths are shares of a model's depth: remove layers and activations.")
+        if not (self.seeds and self.protocols):
+            raise InputError("seeds and protocols cannot be empty: give a value, or leave it out.")
+        for name in ("restriction", "protocol", "seed"):
+            for value in getattr(self, f"{name}s"):
+                Settings(**{name: value})
         if self.activations and self.pairs and not self.models:
             raise InputError("pairs need a model to read them: add models, or remove pairs.")
-
-    def read_pairs(self) -> dict[str, Pairs]:
-        return {
-            name: read_pairs(name, columns=None if name.lower() in PAIR_SETS else self.columns)
-            for name in self.pairs
-        } or {"built-in sample": read_pairs(columns=self.columns)}
 
     @property
     def all_layers(self) -> bool:
         return list(self.layers) == ["all"]
 
     @property
-    def model_options(self) -> list[dict[str, Any]]:
+    def model_entries(self) -> list[ModelEntry]:
         models = self.models or (() if self.activations else ("openai-community/gpt2",))
-        return [{"name": model} if isinstance(model, str) else dict(model) for model in models]
+        return [{"name": model} if isinstance(model, str) else model for model in models]
+
+    @property
+    def array_entries(self) -> list[ArraysEntry]:
+        return [{"file": file} if isinstance(file, str) else file for file in self.activations]
 
 
 def read_sweep(path: str | os.PathLike[str]) -> SweepConfig:
     """Read a TOML file of `SweepConfig`'s fields. Paths in it start at its own folder."""
     file = fetch(path, "", {})
-    if not (table := read_toml(file)):
+    if not (table := read_toml(file, float)):
         raise file.error("the file sets nothing; give at least one key, such as models.")
     try:
         table = with_keys(table, [field.name for field in fields(SweepConfig)], "The sweep")
@@ -144,19 +155,53 @@ def read_sweep(path: str | os.PathLike[str]) -> SweepConfig:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
+    """A value of the file, with its paths starting at the file's folder."""
     if isinstance(value, list):
         return [_anchored(key, item, folder) for item in value]
-    if key == "models" and isinstance(value, dict):
-        options = with_keys(value, MODEL_KEYS, "A table in models")
-        return {k: _anchored(key, v, folder) if k == "name" else v for k, v in options.items()}
-    if key not in ("models", "pairs", "activations", "facts") or not isinstance(value, str):
+    if key in ENTRIES and isinstance(value, dict):
+        entry = _entry(key, value)
+        return entry | {n: _anchored(key, entry[n], folder) for n in ("name", "file") if n in entry}
+    if key not in (*ENTRIES, "pairs", "facts", "task") or not isinstance(value, str):
         return value
     local = folder / os.path.expanduser(value)  # noqa: PTH111
-    on_hub = not local.is_dir() if key == "models" else value.lower() in DATA_SETS
-    return value if on_hub else str(local.absolute())
+    named = {"models": not local.is_dir(), "task": not local.is_file(), "activations": False}
+    is_name = named.get(key, value.lower() in (*PAIR_SETS, *FACT_SETS))
+    return value if is_name else str(local.absolute())
 
 
-def _check_kind(name: str, value: Any, kinds: tuple[type, ...]) -> None:
-    if type(value) not in kinds:
-        wanted = {str: "text in quotes", int: "whole numbers", bool: "true or false"}[kinds[0]]
-        raise InputError(f"{name} takes {wanted}, not {value!r}.")
+def _as_data(value: Any) -> Any:
+    """Paths as text, ranges as lists, and NumPy's numbers as Python's."""
+    if isinstance(value, list | tuple | range):
+        return [_as_data(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _as_data(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+
+
+def _entry(key: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    return with_keys(table, ENTRIES[key].__annotations__, f"A table in {key}")
+
+
+def _axis(name: str, items: list[Any], kind: Any) -> tuple[Any, ...]:
+    if name in ENTRIES:
+        items = [_entry(name, item) if isinstance(item, dict) else item for item in items]
+    items = [_converted(name, item, *kind.__args__) for item in items]
+    spelled = (msgspec.json.encode(i, order="sorted") if type(i) is dict else i for i in items)
+    if len(set(spelled)) < len(items):
+        raise InputError(f"{name} lists a value twice: remove the repeat.")
+    return tuple(items)
+
+
+def _converted(name: str, value: Any, kind: Any) -> Any:
+    """msgspec checks the value, and its complaint is put in the words of a settings file."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        found = re.fullmatch(
+            r"Expected `(\w+)[^`]*`(.*?)(, got `.*?`)?( - at `\$\.(\w+).*)?", str(error)
+        )
+        if found is None:
+            raise InputError(f"{name} cannot be {value!r}: {error}.") from None
+        wanted = KINDS.get(found[1], found[1]) + found[2]
+        key, value = (found[5], value[found[5]]) if found[5] else (name, value)
+        raise InputError(f"{key} takes {wanted}, not {value!r}.") from None

@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 import frozen
 import pytest
 
-import core_jax
 import sheaflens as sl
 from sheaflens.objects.origin import Origin
 from sheaflens.results.answer import NullTest
@@ -31,7 +30,10 @@ def reread(result, folder):
         (sl.Answer, stored.ANSWER),
         (NullTest, stored.NULL_TEST),
         (Origin, stored.ORIGIN),
-        (core_jax.Decomposition, (*stored.DECOMPOSITION_ARRAYS, "restriction")),
+        (
+            sl.Decomposition,
+            (*stored.DECOMPOSITION_ARRAYS, *stored.REFIT_ARRAYS, "restriction", "origin"),
+        ),
     ],
 )
 def test_storage_names_every_field(kind, names):
