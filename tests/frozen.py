@@ -34,6 +34,7 @@ SMALL = replace(
     pairs=40,
     kernel_pairs=6,
 )
+QUICK = {"quick": True, "seed": 1, "restriction": "pca", "effect": "kl"}
 
 
 def pairs():
@@ -97,7 +98,7 @@ def sweep(model, scratch):
 def reproduce(model, scratch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "QUICK", SMALL)
-        return sl.reproduce(model, scratch / "reproduce", sl.Reproduction(quick=True, seed=1))
+        return sl.reproduce(model, scratch / "reproduce", sl.Reproduction(**QUICK))
 
 
 RUNS = (analyze, influence, profile, retrieve, steer, lens, topology, sweep, reproduce)
@@ -105,9 +106,14 @@ RUNS = (analyze, influence, profile, retrieve, steer, lens, topology, sweep, rep
 
 # Figures that were changed on purpose, as "RUN FIGURE FIELD" patterns, each with its reason.
 CHANGED = {
-    "re* *retrieval.*.???? low": "rounding no longer breaks the ties of a bootstrap",
-    "re* *retrieval.*.???? high": "rounding no longer breaks the ties of a bootstrap",
-    "re* *retrieval.leace_erased.* value": "in one dimension, cosines tie",
+    "re* *retrieval*.*.???? low": "rounding no longer breaks the ties of a bootstrap",
+    "re* *retrieval*.*.???? high": "rounding no longer breaks the ties of a bootstrap",
+    **{
+        f"reproduce *.{step}* {end}": "the same, since resamples of six texts often tie"
+        for step in ("influence", "displacement", "profile", "steering", "strengths", "repetition")
+        for end in ("low", "high")
+    },
+    "re* *retrieval*.leace_erased.* value": "in one dimension, cosines tie",
 }
 
 

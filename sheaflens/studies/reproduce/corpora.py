@@ -1,10 +1,10 @@
-"""The paper's four corpora, from the hub or a folder, or the built-in samples in their place."""
+"""The paper's four corpora, or what stands in for them. Each is read when a part first needs it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
 from pathlib import Path
+from typing import Any
 
-from sheaflens.data import Facts, Pairs, Styles, read_facts, read_pairs, read_styles
+from sheaflens.data import Fact, Facts, Pairs, read_facts, read_pairs
 from sheaflens.errors import InputError
 
 # Each corpus has a folder of its name. These files are taken where a folder holds several.
@@ -16,43 +16,64 @@ FILES = {
 }
 
 
-@dataclass(frozen=True)
 class Corpora:
-    """`pairs` are fitted on, and `others` holds PAWS and QQP.
+    """The roles are pairs (MRPC), paws, qqp and facts (CounterFact).
 
-    The built-in samples have no others, and their `styles` stand in for false completions.
+    A role comes from the user's own `pairs` or `facts`, else from `folder`, else from the built-in
+    samples if `built_in`, else from the hub.
     """
 
-    pairs: Pairs
-    others: Mapping[str, Pairs]
-    facts: Facts
-    styles: Styles | None = None
+    def __init__(
+        self,
+        folder: Path | None,
+        built_in: bool,
+        pairs: Pairs | str | os.PathLike[str] | None,
+        facts: Facts | str | os.PathLike[str] | None,
+    ) -> None:
+        self._folder, self._built_in = folder, built_in
+        self._given: dict[str, Any] = {"pairs": pairs, "facts": facts}
+        self._read: dict[str, Any] = {}
+        # Someone who brings their own pairs has not asked for a download of PAWS and QQP.
+        papers = folder is not None or not (built_in or pairs is not None)
+        self.others = ("paws", "qqp") if papers else ()
+
+    def kind(self, role: str) -> str:
+        """Whether the role's data is the "paper"'s, the user's "own", or a "built-in" sample."""
+        if self._given.get(role) is not None:
+            return "own"
+        return "built-in" if self._built_in else "paper"
+
+    def label(self, role: str) -> str:
+        usual = {"pairs": "mrpc", "facts": "counterfact"}
+        return usual.get(role, role) if self.kind(role) == "paper" else role
+
+    def read(self, role: str) -> Any:
+        if role not in self._read:
+            where = self._given.get(role)
+            if self.kind(role) == "paper":
+                name = self.label(role)
+                where = name if self._folder is None else _file(self._folder / name)
+            reader = read_facts if role == "facts" else read_pairs
+            self._read[role] = where if isinstance(where, Pairs | Facts) else reader(where)
+        return self._read[role]
 
     @property
-    def built_in(self) -> bool:
-        return self.styles is not None
+    def pairs(self) -> Pairs:
+        return self.read("pairs")
 
     @property
-    def by_role(self) -> Mapping[str, Pairs | Facts | Styles]:
-        if self.styles is not None:
-            return {"pairs": self.pairs, "facts": self.facts, "styles": self.styles}
-        return {"mrpc": self.pairs, **self.others, "counterfact": self.facts}
+    def facts(self) -> Facts:
+        return self.read("facts")
 
+    @property
+    def prompted(self) -> list[Fact]:
+        """The facts that can be steered: those with a prompt and its answer."""
+        return [fact for fact in self.facts if fact.prompt and fact.answer]
 
-def samples() -> Corpora:
-    return Corpora(read_pairs(), {}, read_facts(), read_styles())
-
-
-def public_corpora(folder: Path | None) -> Corpora:
-    """From `folder`, or with None from the hub."""
-    where = {name: name if folder is None else _file(folder / name) for name in FILES}
-    mrpc, others = read_pairs(where["mrpc"]), {n: read_pairs(where[n]) for n in ("paws", "qqp")}
-    facts = read_facts(where["counterfact"])
-    if not all(fact.counterfactual for fact in facts):
-        raise InputError(
-            f"{facts.source.name} has facts with no false completion: give CounterFact's records."
-        )
-    return Corpora(mrpc, others, facts)
+    @property
+    def has_false_completions(self) -> bool:
+        """Without them, the built-in styles give the direction to steer in."""
+        return all(fact.counterfactual for fact in self.prompted)
 
 
 def _file(folder: Path) -> Path:
@@ -63,7 +84,7 @@ def _file(folder: Path) -> Path:
         return usual
     if len(found) != 1:
         raise InputError(
-            f"{folder} holds {len(found)} data files: --data needs the folders "
-            f"{', '.join(FILES)}, and this one needs a single file, or one named {usual.name}."
+            f"{folder} holds {len(found)} data files: the parts asked for need it to hold a single "
+            f"file, or one named {usual.name}."
         )
     return found[0]

@@ -1,15 +1,16 @@
 """The paper's own figures. They are cited, and never enter a Result's summary."""
 
-import tomllib
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
+from sheaflens.data.documents import read_toml
+from sheaflens.data.files import fetch
 from sheaflens.errors import check_choice
 
 
 def published_for(model_name: str, choice: str | None = None) -> dict[str, Any]:
     """What the paper gives for a model. `model` is None for one that it did not study."""
-    paper = tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
+    paper = read_toml(fetch(Path(__file__).with_name("published.toml")), float)
     models = paper.pop("models")
     if choice is None:
         name = model_name.lower()

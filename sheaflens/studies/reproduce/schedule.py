@@ -4,16 +4,35 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sheaflens.objects.comparison import Variant
-from sheaflens.studies.reproduce import measures, steering
+from sheaflens.results.details.steering import Variant
+from sheaflens.results.part import Part
+from sheaflens.studies.reproduce import steering, steps
 from sheaflens.studies.reproduce.plan import Reproduction
+
+# The answers that the report opens with, as far as it has room, under each protocol.
+LEADING = (
+    "discrimination",
+    "stability.h0",
+    "influence.h1",
+    "retrieval_pca",
+    "steering.h1_dims",
+    "repetition.ablate_h1",
+    "persistence",
+    "profile.h1",
+    "strengths.h0_removed",
+)
+CLAIMED = {
+    "steering": ("random_loses", "h1_dims", "contrastive"),
+    "strengths": ("h0_removed",),
+    "repetition": ("ablate_h1",),
+}
 
 
 class Step(NamedTuple):
-    """`run` takes a `Findings`, the `Readings`, and the outcomes of the steps in `needs`."""
+    """`run` takes what the steps share, and then the Parts of the steps in `needs`."""
 
     name: str
-    run: Callable[..., None]
+    run: Callable[..., Part]
     needs: Sequence[str] = ()
 
 
@@ -21,39 +40,39 @@ def schedule(plan: Reproduction) -> dict[str, list[Step]]:
     """The steps by part, in the order in which they run. Parts may share a step."""
     sizes = plan.sizes
 
-    def both_tests(name: str, measure: Callable[..., None]) -> list[Step]:
+    def both_tests(name: str, measure: Callable[..., Part]) -> list[Step]:
         return [
             Step(name, partial(measure, described=True)),
             Step(f"{name}_coordinates", partial(measure, described=False)),
         ]
 
     return {
-        "spectrum": [Step("spectrum", measures.spectrum), Step("stability", measures.stability)],
+        "spectrum": [Step("spectrum", steps.spectrum), Step("stability", steps.stability)],
         "discrimination": [
-            Step("discrimination", measures.discrimination),
+            Step("discrimination", steps.discrimination),
             *(
-                Step(f"discrimination_{name}", partial(measures.discrimination, corpus=name))
+                Step(f"discrimination_{name}", partial(steps.discrimination, corpus=name))
                 for name in plan.corpora.others
             ),
         ],
         "influence": [
-            Step("influence", measures.influence),
-            Step("influence_coordinates", measures.coordinates),
-            *both_tests("displacement", measures.displacement),
+            Step("influence", steps.influence),
+            Step("influence_coordinates", steps.coordinates),
+            *both_tests("displacement", steps.displacement),
         ],
-        "layers": both_tests("profile", measures.profile),
+        "layers": both_tests("profile", steps.profile),
         "retrieval": [
             Step(
                 f"retrieval_{name}{'' if on_facts else '_pairs'}",
-                partial(measures.retrieval, restriction=name, on_facts=on_facts),
+                partial(steps.retrieval, restriction=name, on_facts=on_facts),
             )
             for name in ("cca", "pca")
             for on_facts in (True, False)
         ],
         "topology": [
-            Step("grid", partial(measures.topology, points=sizes.grid_points)),
-            Step("persistence", partial(measures.topology, points=sizes.points)),
-            Step("kernel", measures.kernel),
+            Step("grid", partial(steps.topology, points=sizes.grid_points)),
+            Step("persistence", partial(steps.topology, points=sizes.points)),
+            Step("kernel", steps.kernel),
         ],
         **_steering_parts(sizes.prompts, sizes.sweep_prompts, sizes.repetition_prompts),
     }
@@ -65,7 +84,7 @@ def _steering_parts(prompts: int, swept: int, ablated: int) -> dict[str, list[St
         return Step(name, partial(steering.generate, names=names, count=count))
 
     def scored(name: str, rows: list[Step], variants: Sequence[Variant], count: int) -> list[Step]:
-        score = partial(steering.score, variants=variants, count=count)
+        score = partial(steering.score, variants=variants, claims=CLAIMED[name], count=count)
         return [*rows, Step(name, score, [step.name for step in rows])]
 
     def in_full(variants: Sequence[Variant]) -> list[Step]:

@@ -3,17 +3,20 @@ import shutil
 from dataclasses import replace
 
 import frozen
+import numpy as np
 import pytest
 from helpers import counted_passes, run_cli, tiny_model
 
 import sheaflens as sl
+from sheaflens.measures.steering_scores import TextScores
 from sheaflens.report.sections import sections
-from sheaflens.report.sections.reproduce.columns import Columns, Question, Row
-from sheaflens.studies.reproduce import plan
-from sheaflens.studies.reproduce.folder import Folder
+from sheaflens.report.sections.reproduce.columns import Columns
+from sheaflens.storage.resumable import ResumableFolder as Folder
+from sheaflens.studies.reproduce import plan, steering
 from sheaflens.studies.reproduce.published import published_for
+from sheaflens.studies.reproduce.schedule import LEADING
 
-QUICK = {"quick": True, "seed": 1}
+QUICK = frozen.QUICK
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -53,9 +56,9 @@ def test_one_page_has_every_table_and_figure(whole):
     places = [*(f"Table {n}" for n in range(1, 11)), *(f"Figure {n}" for n in range(1, 6))]
     assert all(f"{p}," in titles for p in [*places, "5.3", "A.1", "A.2", "A.7", "A.10"])
     page = (out / "report.html").read_text("utf-8")
-    assert page.count("<img") == 6 and "not run" not in page
+    assert page.count("<img") == 7 and "not run" not in page
     assert result["paper.spectrum.gap"] != result["default.spectrum.gap"]
-    assert "model-written" in sections(result)[0].title
+    assert "model-written" in sections(result)[1].title
     assert not any(name in page for name in ("MRPC", "PAWS", "QQP"))
 
 
@@ -76,7 +79,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(whole, model, tmp_path, m
 
     def record_then_stop(self, name, outcome):
         record(self, name, outcome)
-        recorded.append(name)
+        recorded.extend([name] * name.startswith(("paper", "default")))
         if name in ("paper.generate_caa", "default.displacement"):
             raise KeyboardInterrupt
 
@@ -86,7 +89,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(whole, model, tmp_path, m
         with pytest.raises(KeyboardInterrupt):
             sl.reproduce(model, tmp_path, sl.Reproduction(**QUICK))
     assert sl.reproduce(model, tmp_path, sl.Reproduction(**QUICK)) == whole[1]
-    assert sorted(recorded) == sorted(path.stem for path in (whole[0] / "steps").iterdir())
+    assert sorted(recorded) == sorted(path.stem for path in whole[0].glob("steps/[pd]*"))
 
     with counted_passes(model) as passes:
         assert sl.reproduce(model, tmp_path, sl.Reproduction(**QUICK)) == whole[1]
@@ -152,20 +155,28 @@ def test_only_the_papers_models_are_cited():
     assert published_for("openai-community/gpt2-large")["figures"] == {}
 
 
+def test_the_report_opens_with_answers_from_rank_tests(whole):
+    result = whole[1]
+    names = [f"{protocol}.{name}" for name in LEADING for protocol in ("paper", "default")]
+    assert list(result.answers)[: len(names)] == names
+    assert str(result).index("Under the paper's protocol: does energy") < str(result).index(
+        "Overview"
+    )
+    # Two controls can show nothing, however far the ratio's interval lies from 1.
+    assert result.answers["paper.influence.h1"].outcome == "inconclusive"
+    overview = next(table for table in tables(result) if table.header[0] == "question")
+    assert overview.rows[0][2].startswith("inconclusive: ")
+
+
 @pytest.mark.parametrize(
-    ("figure", "above", "below"),
-    [
-        ((2, 1.5, 3), "yes", "no"),
-        ((0.5, 0.2, 0.9), "no", "yes"),
-        ((2, 0.9, 3), "unclear", "unclear"),
-        ((0.5, 0.2, None), "unclear", "unclear"),
-        ((None,), "unclear", "unclear"),
-    ],
+    ("known", "lost", "outcome"), [(30, 20, "yes"), (30, 0, "no"), (3, 3, "inconclusive")]
 )
-def test_answers_follow_the_intervals(whole, figure, above, below):
-    columns = Columns(replace(whole[1], summary={"paper.x": sl.Figure(*figure)}))
-    asked = [Question("", Row("", "x"), 1, below=side) for side in (False, True)]
-    assert [columns.answer(question, "paper") for question in asked] == [above, below]
+def test_a_claim_on_steering_is_tested_prompt_by_prompt(known, lost, outcome):
+    prompts = np.arange(40)
+    kept = {"none": prompts < known, "random": prompts < known - lost}
+    scores = TextScores(kept, kept, np.zeros((40, 2, 3)), None)
+    (answer,) = steering._claim("random_loses", scores, prompts, 0).answers.values()
+    assert answer.outcome == outcome
 
 
 @pytest.fixture
@@ -202,7 +213,7 @@ def test_the_command_adds_parts_to_a_run_on_local_corpora(model_folder, data, tm
     assert run_cli(*command, "--only", "discrimination", "--published", "gpt2") == 0
     result = sl.load(tmp_path / "out")
     assert result.settings["parts"] == ["discrimination", "repetition"]
-    assert "have not been run: influence" in sections(result)[1].finding
+    assert "have not been run: influence" in sections(result)[2].finding
     paws = next(table for table in tables(result) if "PAWS" in table.header[0])
     ratio = result["paper.discrimination_paws.cv.ratio"].value
     assert paws.rows[0][1] == "17.4 [16.2, 18.8]" and paws.rows[0][4] == f"{ratio / 17.4:.2f}"
@@ -210,7 +221,27 @@ def test_the_command_adds_parts_to_a_run_on_local_corpora(model_folder, data, tm
 
     with (data / "qqp" / "a.tsv").open("a") as file:
         file.write("\nOne more.\tAnother.\t1")
-    assert "differs in its data" in run_cli(*command)
+    assert "differs in its data (qqp)" in run_cli(*command)
+
+
+def test_only_the_data_of_the_parts_asked_for_is_read(model_folder, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("sheaflens.data.files._download", None)
+    monkeypatch.setattr("sheaflens.report.plots.drawn", lambda plot, format: b"")
+    monkeypatch.setattr(plan, "Sizes", lambda: frozen.SMALL)
+    pairs, facts = data / "mrpc" / "a.tsv", data / "counterfact" / "a.json"
+    command = ["reproduce", model_folder, "--pairs", pairs, "--out", tmp_path / "out"]
+    assert run_cli(*command, "--facts", facts, "--only", "retrieval") == 0
+    assert run_cli(*command, "--only", "spectrum,discrimination") == 0
+    result = sl.load(tmp_path / "out")
+    assert result.settings["parts"] == ["spectrum", "discrimination", "retrieval"]
+    assert set(result.provenance["data"]) == {"pairs", "facts"}
+    assert result.settings["default_restriction"] == "ridge" and "your own pairs" in str(result)
+
+    for name in ("paws", "qqp", "counterfact"):
+        shutil.rmtree(data / name)
+    sl.Reproduction(data).check(["spectrum", "layers", "topology"])
+    with pytest.raises(sl.InputError, match="paws holds 0 data files"):
+        sl.Reproduction(data).check(["discrimination"])
 
 
 def test_inputs_are_checked_before_the_model_is_looked_for(data, tmp_path):

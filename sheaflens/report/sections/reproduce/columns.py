@@ -1,19 +1,18 @@
-"""Rows of published and measured figures, and the rule that answers a question from them."""
+"""Rows of published and measured figures, and the questions that they bear on."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown
+from sheaflens.results.details.reproduce import Published, StepDetails
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
 PROTOCOLS = {"paper": "paper protocol", "default": "default protocol"}
 RULE = (
-    "An answer is yes if the first figure's whole 95% interval, given below, lies on the asked "
-    "side of the second's (for a ratio, of 1), no if it lies wholly on the other side, and "
-    "otherwise unclear. That is cautious for figures measured on the same texts, and is not "
-    "corrected for the number of questions."
+    "An answer comes from a rank test against a null, and is not corrected for the number of "
+    "questions. A question that no null applies to gets its figures alone."
 )
 
 Cell = Figure | str | None  # None was not run, or not published
@@ -33,12 +32,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Question:
-    """Whether `row` is above `rival`, or with `below`, under it."""
+    """`row` and `rival` are the figures that bear on it, and `answer` names its test, if any."""
 
     text: str
     row: Row
-    rival: Row | float
-    below: bool = False
+    rival: Row | None = None
+    answer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,18 +54,26 @@ class Exhibit:
 
 class Columns:
     def __init__(self, result: Result) -> None:
-        self.result, self.paper = result, result.details["published"]
+        paper, steps = (
+            result.detail("published", Published),
+            result.detail("steps", dict[str, StepDetails]),
+        )
+        assert paper is not None and steps is not None
+        self.result, self.paper, self._steps = result, paper, steps
+        # Version 1 had either the paper's corpora or the built-in samples throughout.
+        usual = {"pairs": "built-in" if result.settings["built_in"] else "paper"}
+        self.corpora: Mapping[str, str] = result.settings.get("corpora", usual)
         self.sizes, self.built_in = result.settings["sizes"], result.settings["built_in"]
-        self.published = "published" + (f" ({self.paper['model']})" if self.paper["model"] else "")
+        self.published = "published" + (f" ({paper.model})" if paper.model else "")
 
     def cited(self, row: Row) -> Cell:
-        if row.cite is None or self.paper["model"] is None:
+        if row.cite is None or self.paper.model is None:
             return None
         place, key = row.cite
-        stated = self.paper["every"].get(place, {}) | self.paper["figures"].get(place, {})
+        stated = self.paper.every.get(place, {}) | self.paper.figures.get(place, {})
         if isinstance(entry := stated.get(key), str | None):
             return entry
-        return Figure(*entry) if isinstance(entry, list) else Figure(entry)
+        return Figure(entry[0], entry[1], entry[2]) if isinstance(entry, list) else Figure(entry)
 
     def measured(self, row: Row, protocol: str) -> Cell:
         def lookup(name: str) -> Figure:
@@ -78,29 +85,27 @@ class Columns:
 
     def step(self, name: str, protocol: str = "paper") -> Result:
         """One step as its own study would have returned it, for that study's plots."""
-        prefix, stored = f"{protocol}.{name}.", self.result.details["steps"][f"{protocol}.{name}"]
+        prefix, stored = f"{protocol}.{name}.", self._steps[f"{protocol}.{name}"]
         summary = {
-            f"{stored['topic']}.{key.removeprefix(prefix)}": figure
+            f"{stored.topic}.{key.removeprefix(prefix)}": figure
             for key, figure in self.result.summary.items()
             if key.startswith(prefix)
         }
-        own: dict[str, Any] = {name: stored[name] for name in ("settings", "details")}
-        return replace(self.result, summary=summary, **own)
+        own: dict[str, Any] = {"settings": stored.settings, "details": stored.details}
+        return replace(self.result, summary=summary, answers={}, **own)
 
-    def answer(self, question: Question, protocol: str) -> str:
-        rival = question.rival
-        first = self.measured(question.row, protocol)
-        second = self.measured(rival, protocol) if isinstance(rival, Row) else Figure(rival)
-        lower, upper = map(_span, (first, second) if question.below else (second, first))
-        if lower is None or upper is None:
-            return "unclear"
-        return "yes" if upper[0] > lower[1] else "no" if upper[1] <= lower[0] else "unclear"
+    def has_step(self, name: str) -> bool:
+        return f"paper.{name}" in self._steps
+
+    def outcome(self, question: Question, protocol: str) -> str | None:
+        answer = self.result.answers.get(f"{protocol}.{question.answer}")
+        return answer.outcome if answer else None
 
     def text(self, row: Row, protocol: str | None, *, interval: bool = True) -> str:
         """A cell of our column for `protocol`, or with None, of the published one."""
         if protocol is None:
             cell, style = self.cited(row), _as_printed(row.style)
-            absent = "–" if self.paper["model"] else "none"
+            absent = "–" if self.paper.model else "none"
         else:
             cell, style, absent = self.measured(row, protocol), row.style, "not run"
         if isinstance(cell, Figure):
@@ -113,7 +118,9 @@ class Columns:
         return Section(exhibit.title, finding, exhibit.method, exhibit.plots, tables, False)
 
     def _finding(self, question: Question) -> str:
-        paper, default = (self.answer(question, protocol) for protocol in PROTOCOLS)
+        paper, default = (self.outcome(question, protocol) for protocol in PROTOCOLS)
+        if paper is None:
+            return f"{question.text} The table has the figures, and no test was run."
         differing = f"the paper protocol, and {default} under the default"
         under = "both protocols" if paper == default else differing
         return f"{question.text} {paper.capitalize()} under {under}."

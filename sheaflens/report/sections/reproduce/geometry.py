@@ -51,7 +51,10 @@ def table_4(columns: Columns) -> Exhibit:
     ]
     ratios = [persistence(n, end) for n in ("isotropic", "matched") for end in ("least", "peak")]
     points = columns.sizes["points"]
-    text = "Do holes persist less than in noise, even at their peak?"
+    questions = [
+        Question("Do holes persist less than in isotropic noise, even at their peak?", ratios[1]),
+        Question("Do they persist more than in matched noise?", ratios[3], answer="persistence"),
+    ]
     return Exhibit(
         "Table 4, A.1: holes in the activations",
         f"This H¹ is the cohomology group, and each hole adds k = {settings['k']} dimensions. The "
@@ -60,7 +63,7 @@ def table_4(columns: Columns) -> Exhibit:
         "with every cloud at one scale; the paper defines neither it nor the scale. Unequal "
         "variances alone lower it, so we add noise with the activations' own covariance (matched).",
         {f"dim H¹ at p = {', '.join(map(str, levels))}%": grid, "persistence": ratios},
-        [Question(text, ratios[1], 1, below=True)],
+        questions,
     )
 
 
@@ -88,7 +91,7 @@ def kernel(columns: Columns) -> Exhibit:
         "new pairs would have no energy in it. Kernels count as one if the sine is below "
         f"{SAME_KERNEL:g}.",
         {"": rows},
-        [Question(text, sine, SAME_KERNEL, below=True)],
+        [Question(text, sine)],
     )
 
 
@@ -101,15 +104,20 @@ def table_5(columns: Columns) -> Exhibit:
             Row("AUC, labelled non-paraphrases", f"{step}.labelled.auc", style=fraction),
         ]
 
-    tables = {"built-in pairs, 5-fold": rows("discrimination", "")}
-    if not columns.built_in:
-        tables = {
-            f"{name.upper()}, 5-fold": rows(f"discrimination{end}", f"Table 5 {name}")
-            for name, end in CORPORA.items()
-        }
+    first = {"paper": "MRPC", "own": "your pairs", "built-in": "built-in pairs"}[
+        columns.corpora["pairs"]
+    ]
+    tables = {
+        f"{name.upper() if end else first}, 5-fold": rows(
+            f"discrimination{end}", "" if columns.built_in else f"Table 5 {name}"
+        )
+        for name, end in CORPORA.items()
+        if columns.has_step(f"discrimination{end}")
+        or not (columns.built_in or first == "your pairs")
+    }
     ratio = Row("energy ratio", "discrimination.ratio", ("Figure 3", "ratio"))
     auc = Row("AUC", "discrimination.auc", ("Figure 1", "auc"), fraction)
-    least = columns.paper["every"]["5.3"]["least_auc"]
+    least = columns.paper.every["5.3"]["least_auc"]
     tables["held-out pairs"] = [ratio, auc]
     drawn = [replace(own[0], label=name) for name, own in tables.items()]
     return Exhibit(
@@ -120,17 +128,19 @@ def table_5(columns: Columns) -> Exhibit:
         "topic, so where a corpus has labelled non-paraphrases we add the AUC against those.",
         tables,
         [
-            Question("Are random pairs further apart than paraphrases?", ratio, 1),
-            Question(f"Are the two told apart with an AUC above {least}?", auc, least),
+            Question(
+                "Are random pairs further apart than paraphrases?", ratio, answer="discrimination"
+            ),
+            Question(f"Are the two told apart with an AUC above {least}?", auc),
         ],
         [plots.ratios(columns, drawn, "energy of random pairs ÷ paraphrases'", "figure-3")],
     )
 
 
 def spectrum(columns: Columns) -> Exhibit:
-    step, least = columns.step("spectrum"), columns.paper["every"]["A.10"]["least_gap"]
-    by_k = [name for name in step.summary if name.startswith("spectrum.gap.k")]
-    ks = ", ".join(name.removeprefix("spectrum.gap.k") for name in by_k)
+    step, least = columns.step("spectrum"), columns.paper.every["A.10"]["least_gap"]
+    tried = [k for k in range(1, step.settings["k"] + 1) if f"spectrum.gap.k{k}" in step.summary]
+    by_k, ks = [f"spectrum.gap.k{k}" for k in tried], ", ".join(map(str, tried))
     gap = Row("gap λmax/λmin", "spectrum.gap", ("A.10", "gap"))
     rows = [
         gap,
@@ -139,7 +149,7 @@ def spectrum(columns: Columns) -> Exhibit:
         Row("variance kept by P", "spectrum.variance_kept", ("A.11", "variance_kept"), percent),
         Row("H⁰ shared by two disjoint fits", "stability.h0"),
         Row("H¹ shared by two disjoint fits", "stability.h1"),
-        Row("shared by chance", lambda lookup: Figure(lookup("stability.h0").null)),
+        Row("H⁰ shared by chance", lambda lookup: Figure(lookup("stability.h0").null)),
         Row("H⁰ energy, held out ÷ fitted", "stability.held_out_energy"),
     ]
     text = f"Is the spectral gap above the paper's least, {least}?"
@@ -150,6 +160,9 @@ def spectrum(columns: Columns) -> Exhibit:
         "gap. We add how much of each subspace two fits on different pairs share, where 1 is all "
         "and the brackets are the range over five splits.",
         {"": rows},
-        [Question(text, gap, least)],
+        [
+            Question(text, gap),
+            Question("Do other pairs give the same H⁰?", rows[4], answer="stability.h0"),
+        ],
         [plots.side_by_side(columns, "spectrum", spectrum_report.sections, "figure-4-spectrum")],
     )

@@ -52,6 +52,7 @@ def table_1(columns: Columns) -> Exhibit:
         "target's variance ÷ control's", "influence_coordinates.coordinates.variance_ratio"
     )
     settings = columns.step("influence_coordinates").settings
+    effect = columns.step("influence", "default").settings["effect"]
     drawn = [Row(test.heading, test.under("influence"), ("Table 1", "ratio")) for test in TESTS]
     return Exhibit(
         "Table 1, Figure 4: influence on the output",
@@ -63,19 +64,12 @@ def table_1(columns: Columns) -> Exhibit:
         f"the {settings['coordinates']} raw coordinates that differ most between paraphrases, "
         "against the next as many, and take the L2 change of the last logits. Those two sets are "
         "not matched in variance. That code works one layer below the stated one on GPT-2, so we "
-        f"use layer {settings['layer'][0]}. The paper's figures are cited beside both tests.",
+        f"use layer {settings['layer'][0]}. The paper's figures are cited beside both tests. "
+        f"Under the default protocol the effect is {influence.EFFECTS[effect]}.",
         {DESCRIBED.heading: described + others, COORDINATES.heading: [*coordinates, mismatch]},
         [
-            Question(
-                "Does H¹ matter more than as much other variance?",
-                described[0],
-                1,
-            ),
-            Question(
-                "Does the released code's other test find an effect?",
-                coordinates[0],
-                1,
-            ),
+            Question("Does H¹ matter more than its controls?", described[0], answer="influence.h1"),
+            Question("Does the released code's other test give a ratio above 1?", coordinates[0]),
         ],
         [
             plots.ratios(
@@ -114,7 +108,11 @@ def table_6(columns: Columns) -> Exhibit:
         "interval is on the ratio too. CLES is the chance that the target's effect on one text "
         "exceeds a control's on another.",
         {test.heading: rows(test) for test in TESTS},
-        [Question("Does H¹ move the logits more than its controls?", ratio, 1)],
+        [
+            Question(
+                "Does H¹ move the logits more than its controls?", ratio, answer="displacement.h1"
+            )
+        ],
     )
 
 
@@ -138,7 +136,8 @@ def table_7(columns: Columns) -> Exhibit:
         f"The two tests of Table 1, refitted at layers {', '.join(map(str, layers))}. Layer 0 is "
         "the embedding. The paper calls GPT-2's layer 11 the final one, so it may count from the "
         "first block, one below our numbers. The peak of many noisy ratios leans high, and the "
-        "least leans low.",
+        "least leans low. The upper plots show the test as described, and the lower the coordinate "
+        "test.",
         {test.heading: ends(test, "peak") + ends(test, "least") for test in TESTS},
         plots=[
             plots.side_by_side(
@@ -146,5 +145,11 @@ def table_7(columns: Columns) -> Exhibit:
             )
             for test in TESTS
         ],
-        lead="The upper plots show the test as described, and the lower the coordinate test.",
+        questions=[
+            Question(
+                "Does H¹ matter more than its controls at any layer?",
+                ends(DESCRIBED, "peak")[0],
+                answer="profile.h1",
+            )
+        ],
     )

@@ -40,12 +40,22 @@ SIZES = {
     "repetition_prompts": "prompts for repetition",
     "new_tokens": "tokens generated",
 }
+# These two are lowered to what the facts hold, which is known only once a part has read them.
+USED_BY = {"fitted_facts": {"retrieval"}, "completions": {"steering", "strengths", "repetition"}}
 
 
 def opening(
     columns: Columns, exhibits: Sequence[Exhibit], missing: Sequence[str]
 ) -> Iterator[Section]:
-    if columns.built_in:
+    own = [role for role, kind in columns.corpora.items() if kind == "own"]
+    if own:
+        rest = " The rest comes from the built-in, model-written samples." * columns.built_in
+        yield Section(
+            f"A run on your own {' and '.join(own)}",
+            "The published figures are for MRPC and CounterFact. Where your data is another, a "
+            f"difference from them neither confirms nor contradicts the paper.{rest}",
+        )
+    if columns.built_in and not own:
         yield Section(
             "A quick run on model-written samples, not a reproduction",
             "Every measured figure here comes from small samples of the built-in, model-written "
@@ -56,22 +66,23 @@ def opening(
         yield Section(
             "A quick run, on small samples",
             "The samples are far smaller than the paper's, which widens most intervals and moves "
-            "some figures, such as the gap. With so few controls, the influence intervals are too "
-            "narrow. Leave out --quick to use the paper's sizes.",
+            "some figures, such as the gap. Leave out --quick to use the paper's sizes.",
         )
     paper = columns.paper
     cited = (
-        f"“Published” cites the paper's figures for {paper['model']}, which were not measured here."
-        if paper["model"]
+        f"“Published” cites the paper's figures for {paper.model}, which were not measured here."
+        if paper.model
         else "The paper did not study this model, so there is no published figure."
     )
     finding = (
-        f"This page repeats the experiments of {paper['citation']}. From pairs of paraphrases it "
+        f"This page repeats the experiments of {paper.citation}. From pairs of paraphrases it "
         "finds the directions in a model's activations that rephrasing moves least (H⁰, content) "
         f"and most (H¹, phrasing). {cited} “Paper protocol” is this run, reading the model as the "
         "paper does. “Default protocol” chiefly leaves out attention sinks: "
         "tokens, such as the first, whose huge activations can swamp a text's mean."
     )
+    if (default := columns.result.settings.get("default_restriction", "pca")) != "pca":
+        finding += f" Where a table names no map, it also fits by {default} in place of PCA."
     if missing:
         finding += f" These parts have not been run: {', '.join(missing)}."
     rows = [
@@ -79,7 +90,9 @@ def opening(
             f"{question.text} ({re.split('[,:]', exhibit.title)[0]})",
             _evidence(columns, question, None),
             *(
-                f"{columns.answer(question, p)}: {_evidence(columns, question, p)}"
+                ": ".join(
+                    filter(None, [columns.outcome(question, p), _evidence(columns, question, p)])
+                )
                 for p in PROTOCOLS
             ),
         ]
@@ -94,7 +107,7 @@ def opening(
 def _evidence(columns: Columns, question: Question, protocol: str | None) -> str:
     """Values alone: their intervals are in the sections."""
     rows, rival = [question.row], question.rival
-    if isinstance(rival, Row) and (protocol or columns.cited(rival)):
+    if rival and (protocol or columns.cited(rival)):
         rows.append(rival)
     return " vs ".join(columns.text(row, protocol, interval=False) for row in rows)
 
@@ -114,12 +127,12 @@ def figure_1() -> Exhibit:
 
 
 def closing(columns: Columns) -> Iterator[Section]:
-    settings, stated = columns.result.settings, columns.paper["sizes"]
-    ours = {**settings, **columns.sizes}
+    settings, stated = columns.result.settings, columns.paper.sizes
+    ours, parts = {**settings, **columns.sizes}, settings["parts"]
     rows = [
         [label, stated.get(n, "not stated"), f"{ours[n]:,}"]
         for n, label in SIZES.items()
-        if ours[n]
+        if ours[n] and USED_BY.get(n, set(parts)).intersection(parts)
     ]
     order = f"shuffled with seed {settings['seed']}" if settings["shuffle"] else "in file order"
     yield Section(
@@ -136,6 +149,6 @@ def closing(columns: Columns) -> Iterator[Section]:
         "Where the paper disagrees with itself",
         "These come from reading the paper, not from this run. Each table above cites the figure "
         "that is printed in that table.",
-        tables=[Table(["where", "what"], columns.paper["conflicts"], prose=True)],
+        tables=[Table(["where", "what"], columns.paper.conflicts, prose=True)],
         in_terminal=False,
     )

@@ -33,8 +33,21 @@ def table_2(columns: Columns) -> Exhibit:
         "that a subspace keeps the entities, not that it holds meaning.",
         {LEVELS["easy"]: list(rows.values())},
         [
-            Question("Does H⁰ find more facts than a random subspace?", rows["h0"], rows["random"]),
-            Question("Does H⁰ find more facts than H¹?", rows["h0"], rows["h1"]),
+            Question(
+                "Does H⁰ find more facts than a random subspace?",
+                rows["h0"],
+                rows["random"],
+                "retrieval_cca.over_random",
+            ),
+            Question(
+                "Does H⁰ find more facts than H¹?", rows["h0"], rows["h1"], "retrieval_cca.over_h1"
+            ),
+            Question(
+                "Does it find more than shared words do?",
+                rows["h0"],
+                rows["tfidf"],
+                "retrieval_cca.words",
+            ),
         ],
     )
 
@@ -48,7 +61,7 @@ def table_9(columns: Columns) -> Exhibit:
         "relation. That leaves fewer rivals, so it scores higher despite its name. The paper keeps "
         "relations with 10 facts or more; we keep every fact that has a rival.",
         {label: list(rows[level].values()) for level, label in LEVELS.items()},
-        [Question(text, rows["hard"]["h0"], rows["hard"]["full"])],
+        [Question(text, rows["hard"]["h0"], rows["hard"]["full"], "retrieval_pca.over_full")],
     )
 
 
@@ -61,5 +74,5 @@ def table_10(columns: Columns) -> Exhibit:
         "binary label removes one direction, so what it keeps is nearly the full space. The other "
         "rows are those of Table 9.",
         {label: list(rows[level].values()) for level, label in LEVELS.items()},
-        [Question(text, rows["easy"]["h0"], rows["easy"]["leace"])],
+        [Question(text, rows["easy"]["h0"], rows["easy"]["leace"], "retrieval_pca.over_leace")],
     )

@@ -13,7 +13,8 @@ from sheaflens.report.sections.reproduce.columns import (
     Row,
     extreme,
 )
-from sheaflens.report.sections.steering import SCORES
+from sheaflens.report.sections.steering_table import SCORES
+from sheaflens.results.details.steering import Compared
 
 LABELS = {
     "none": "unsteered",
@@ -47,9 +48,9 @@ def table_3(columns: Columns) -> Exhibit:
         Row("McNemar p, H¹ dims against random", "steering.h1_dims.mcnemar_p"),
     ]
     direction = (
-        "The built-in facts have no false completions, so the direction runs from the built-in "
+        "These facts have no false completions, so the direction runs from the built-in "
         "formal texts to the casual ones."
-        if columns.built_in
+        if not columns.sizes["completions"]
         else f"The direction runs from {columns.sizes['completions']:,} facts' true completions to "
         "their false ones."
     )
@@ -68,12 +69,16 @@ def table_3(columns: Columns) -> Exhibit:
         },
         [
             Question(
-                "Does steering at random lose facts?", kept["random"], kept["none"], below=True
+                "Does steering at random lose facts?",
+                kept["random"],
+                kept["none"],
+                "steering.random_loses",
             ),
             Question(
                 "Does H¹ steering keep more facts than random?",
                 kept["h1_dims"],
                 kept["random"],
+                "steering.h1_dims",
             ),
         ],
     )
@@ -85,11 +90,11 @@ def table_8(columns: Columns) -> Exhibit:
     text = "Does contrastive H¹ steering keep more than random?"
     return Exhibit(
         "Table 8: restriction maps",
-        "The text of Table 3, with two more maps; the plain H¹ row uses PCA. Both maps are solved "
-        "within the top k principal axes, on which the paper is silent. Perplexity (A.6) is under "
-        "the unsteered model, and loops score low.",
+        "The text of Table 3, with two more maps; the plain H¹ row uses the protocol's. Both are "
+        "solved within the top k principal axes, on which the paper is silent. Perplexity (A.6) is "
+        "under the unsteered model, and loops score low.",
         {"facts kept": list(kept.values()), "perplexity": list(perplexity.values())},
-        [Question(text, kept["h1_dims/contrastive"], kept["random"])],
+        [Question(text, kept["h1_dims/contrastive"], kept["random"], "steering.contrastive")],
     )
 
 
@@ -101,19 +106,25 @@ def repetition(columns: Columns) -> Exhibit:
         "paper ran this on Mistral-7B alone, three times on prompts that it does not name. Ours "
         f"are the first {columns.sizes['repetition_prompts']} of Table 3, decoded greedily, once.",
         {"repetition": list(rows.values())},
-        [Question("Does text repeat itself more without H¹?", rows["ablate_h1"], rows["none"])],
+        [
+            Question(
+                "Does text repeat itself more without H¹?",
+                rows["ablate_h1"],
+                rows["none"],
+                "repetition.ablate_h1",
+            )
+        ],
     )
 
 
 def strengths(columns: Columns) -> Exhibit:
-    variants = sorted(
-        columns.step("strengths").details["steering"]["variants"], key=lambda v: v["alpha"]
-    )
+    compared = columns.step("strengths").detail("steering", Compared)
+    variants = sorted(compared.variants if compared else (), key=lambda v: v.alpha)
     kept = {
-        v["name"]: Row(
-            f"{LABELS[v['method']]}, α = {v['alpha']:g}",
-            f"strengths.{v['name']}.facts_kept",
-            ("A.7", v["name"]),
+        v.name: Row(
+            f"{LABELS[v.method]}, α = {v.alpha:g}",
+            f"strengths.{v.name}.facts_kept",
+            ("A.7", v.name),
             percent,
         )
         for v in variants
@@ -125,9 +136,7 @@ def strengths(columns: Columns) -> Exhibit:
         for row, score in zip(panels, scores, strict=True):
             for axes, protocol in zip(row, PROTOCOLS, strict=True):
                 for method, color in COLORS.items():
-                    line = {0: "none"} | {
-                        v["alpha"]: v["name"] for v in variants if v["method"] == method
-                    }
+                    line = {0: "none"} | {v.alpha: v.name for v in variants if v.method == method}
                     names = (f"{protocol}.strengths.{name}.{score}" for name in line.values())
                     curve(
                         axes, list(line), [columns.result[n] for n in names], LABELS[method], color
@@ -144,6 +153,6 @@ def strengths(columns: Columns) -> Exhibit:
         f"On the first {columns.sizes['sweep_prompts']:,} prompts of Table 3. The paper's text "
         "gives figures only at α = 0.1, and no sample size.",
         {"facts kept": [*_rows("strengths", "facts_kept", ["none"]).values(), *kept.values()]},
-        [Question(text, kept["h0_removed@0.1"], kept["random@0.1"])],
+        [Question(text, kept["h0_removed@0.1"], kept["random@0.1"], "strengths.h0_removed")],
         [Plot(draw, "Facts kept and text changed as the strength grows", 4.4, "figure-5")],
     )
