@@ -12,13 +12,14 @@ import scipy.stats
 
 import sheaflens as sl
 from bench import closed_forms, harness, models, sweep_targets
+from sheaflens.measures.splits import split_rows
 
 MAPS = ("pca", "cca", "contrastive", "whitened")
 
 
 def plain_cell(x, settings, resamples):
     """Fit one cell, and give its discrimination ratio and AUC with BCa intervals."""
-    split = settings.split(x.shape[1], 0)
+    split = split_rows(settings, [(f"a{i}", f"b{i}") for i in range(x.shape[1])])
     route = (
         closed_forms.gram_axes
         if 2 * len(split.fitted) < x.shape[2]
