@@ -211,7 +211,7 @@ def _shares(
     # Placing the mismatches among the few sorted pairs gives both sides' ranks with no large sort.
     order = jnp.argsort(matched)
     ranked, slack = matched[order], rounding(others)
-    left = jnp.searchsorted(ranked, others - slack, method="scan_unrolled")
+    left = jnp.searchsorted(ranked, others - slack)
     ends = jnp.append(jnp.searchsorted(ranked, ranked + 2 * rounding(ranked), "right"), n)
     right = jnp.where(ranked[left] <= others + slack, ends[left], left)
     beaten = sum(jnp.bincount(side.ravel(), length=n + 1) for side in (left, right))
