@@ -69,9 +69,17 @@ RESCALED = {  # by learned sinks, and by gates
         **{"linear_num_key_heads": 2, "linear_num_value_heads": 2},
     },
 }
-CONFIGS = FAMILIES | RECURRENT | HYBRID | RESCALED
-# Every name that `tiny_model` takes. "lora" is GPT-2 in a PeftModel, and "nf4" a Llama of width 64.
-KINDS = (*CONFIGS, "lora", "nf4")
+SPARSE = {  # it attends to 22 tokens of its choice, which a short trial cannot show
+    "deepseek_v32": {
+        **{**LLAMA_LIKE, "num_key_value_heads": 4, "first_k_dense_replace": 4},
+        **dict.fromkeys(("kv_lora_rank", "q_lora_rank", "index_head_dim"), 16),
+        **dict.fromkeys(("v_head_dim", "qk_nope_head_dim", "qk_rope_head_dim"), 8),
+        **{"index_topk": 22, "index_n_heads": 32},
+    }
+}
+CONFIGS = FAMILIES | RECURRENT | HYBRID | RESCALED | SPARSE
+# "lora" is GPT-2 in a PeftModel, and "nf4" a Llama of width 64.
+KINDS = (*FAMILIES, *RECURRENT, *HYBRID, *RESCALED, "lora", "nf4")
 
 
 def tiny_tokenizer(adds_bos=False):

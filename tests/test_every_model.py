@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from helpers import HYBRID, KINDS, RECURRENT, RESCALED, in_four_bits, tiny_model
+from helpers import HYBRID, KINDS, RECURRENT, RESCALED, SPARSE, in_four_bits, tiny_model
 
 import frontend_torch as ft
 import sheaflens as sl
@@ -105,8 +105,8 @@ def with_heads(study):
         try:
             study(model)
         except ValueError as error:
-            assert model.config.model_type in RECURRENT | HYBRID | RESCALED, error
-            assert "heads" in str(error)
+            assert model.config.model_type in RECURRENT | HYBRID | RESCALED | SPARSE, error
+            assert "heads" in str(error) or "edges" in str(error)
 
     return call
 
@@ -143,7 +143,7 @@ def left_as_it_was(model):
     assert torch.equal(plain_pass(model, ids)[1], logits) and state() == before
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *SPARSE])
 @pytest.mark.parametrize(
     "calls",
     [
