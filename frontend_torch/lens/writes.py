@@ -129,22 +129,3 @@ def _check_finite(model: Model, tokens: Sequence[Tokens], found: Recording) -> N
         if (bad := ~values.flatten(1).isfinite().all(1)).any():
             text = quote(model.tokenizer.decode(tokens[int(bad.int().argmax())]))
             raise ValueError(f"The model gives inf or NaN on {text}: use bfloat16 or float32.")
-
-
-class Slot(NamedTuple):
-    """Going: use `record_writes`."""
-
-    layer: int
-    columns: Sequence[int]
-
-
-def record_sites(
-    model: Model,
-    tokens: Sequence[Tokens],
-    attention: Sequence[Slot],
-    mlps: Sequence[Slot],
-    probes: int = 0,
-) -> Recording:
-    """Going: use `record_writes`."""
-    places = [(Site.heads(n), c) for n, c in attention] + [(Site.mlp(n), c) for n, c in mlps]
-    return record_writes(model, tokens, places, probes)

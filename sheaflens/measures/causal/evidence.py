@@ -23,11 +23,11 @@ NOTHING = np.zeros(0, int)
 QUESTIONS = {
     "faithfulness": (
         "Does the circuit alone do more of the task than random circuits of its shape?",
-        "The circuit keeps {} of the behaviour when all else is corrupt.",
+        "The circuit keeps {} of the behaviour when all else is corrupt",
     ),
     "necessity": (
         "Does the model need the circuit more than random circuits of its shape?",
-        "The circuit takes {} of the behaviour with it when it is corrupt.",
+        "The circuit takes {} of the behaviour with it when it is corrupt",
     ),
 }
 
@@ -71,7 +71,7 @@ def causal_evidence(
 
     circuits = [claim.items, *random_circuits(claim, n_random, key)]
     without = list(claim.without) if len(claim.without) <= MOST_DROPPED else []
-    few = some.affordable(2 * len(circuits) + len(without), steps=2.5)
+    few = some.affordable(2 * len(circuits) + len(without), steps=2)
     kept = level.run(few, [*circuits, *without], True, "Keeping random circuits")
     lost = few.clean[:, None] - level.run(few, circuits, False, "Removing random circuits")
     count = len(few)
@@ -118,8 +118,9 @@ def answer(
 ) -> Answer:
     """`shares` has the circuit's figure and then the random ones', all on the same prompts."""
     (question, sentence), value = QUESTIONS[name], size.value or 0
-    text = sentence.format(f"{value:.1%}")
     usable = len(shares) > 1 and np.isfinite(shares).all()
+    typical = f", against {np.median(shares[1:]):.1%} for a typical random one" if usable else ""
+    text = f"{sentence.format(f'{value:.1%}')}{typical}."
     tests = [rank_test("random circuits", shares[0], np.asarray(shares[1:]))] if usable else []
     if len(shares) <= FEWEST_DRAWS:
         doubt = doubt or (

@@ -38,7 +38,7 @@ def patching(behaviour: Behaviour, positions: Sequence[Position] | None) -> Patc
     model = behaviour.bound.model
     graph = Graph(model.n_layers, head_shape(model)[0])
     # A patch reruns the blocks above it, which is half of them on average.
-    some = behaviour.affordable(len(graph.sites) / 2, steps=3.5)
+    some = behaviour.affordable(len(graph.sites) / 2, steps=2.8)
     values = each_node(some.contrast).flatten(1).cpu().numpy()
     figures = dict(zip(map(str, graph.sites), some.lost(values), strict=True))
     heads = [site for site in graph.sites if site.kind == "head"]

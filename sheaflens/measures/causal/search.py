@@ -35,7 +35,7 @@ def smallest(
 
     Faithfulness need not rise with size, so a smaller size between two that were tried may do too.
     """
-    some = behaviour.affordable(20, steps=1.2)
+    some = behaviour.affordable(25, steps=1)
     empty = level.run(some, [NOTHING], True, "Choosing a size")[:, 0]
     tried = {len(order): 1.0}
     steps = np.arange(np.ceil(np.log(len(order)) / np.log(GROWTH)))

@@ -34,6 +34,8 @@ def performance(result: Result) -> Iterator[Section]:
     ]
     if not models:
         return
+    if result.settings.get("metric") == "logit_difference":
+        rows = [row for row in rows if row[0] != "metric"]
     findings = [
         f"{name} prefers the right answer on {percent(accuracy.value)} of prompts."
         for prefix, name in models.items()

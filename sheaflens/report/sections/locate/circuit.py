@@ -12,7 +12,7 @@ from sheaflens.results.result import Result
 Point = tuple[float, float]
 
 DRAWN_MEMBERS = 36
-DRAWN_EDGES = 45
+DRAWN_EDGES = 30
 SURE = 0.9
 NAMED = 15
 
@@ -30,15 +30,17 @@ def sections(result: Result) -> Iterator[Section]:
         why = f"the fewest found that keep {target:.0%} of the behaviour"
     sure = [member for member in members if (member.chance or 0) >= SURE]
     steady = f" On resampled prompts, {len(sure)} are chosen again at least {SURE:.0%} of the time."
-    names = ", ".join(member.name for member in members[:NAMED]) + ", …" * (len(members) > NAMED)
+    names = ", ".join(member.name for member in members[:NAMED]) + " and more" * (
+        len(members) > NAMED
+    )
     yield Section(
         "The circuit",
         f"It has {size}: {names}. They are the best by {settings['ranking']}, and {why}, on "
         f"{found.prompts} prompts.{steady * (members[0].chance is not None)}",
         "The model runs from the bottom up, and a member stands over the position where it matters "
         "most. Blue helps and red hinders, a wider line is a stronger edge, and a dashed box is "
-        f"chosen less than {SURE:.0%} of the time. At most {DRAWN_MEMBERS} members and "
-        f"{DRAWN_EDGES} edges are drawn; circuit.toml has the whole circuit.",
+        f"chosen less than {SURE:.0%} of the time. At most {DRAWN_MEMBERS} members are drawn, "
+        "with their strongest edges; circuit.toml has the whole circuit.",
         [_drawing(found)],
     )
     area = result.summary.get("locate.area")
@@ -91,7 +93,11 @@ def _drawing(found: Found) -> Plot:
     for edge in found.edges:
         if edge.source in place and edge.target in place:
             links[edge.source, edge.target] += edge.score or 0
-    strongest = sorted(links.items(), key=lambda link: -abs(link[1]))[:DRAWN_EDGES]
+    ranked = sorted(links, key=lambda link: -abs(links[link]))
+    # The last of each node's to be stored is its strongest, so that no member stands alone.
+    own = {(side, link[side]): link for link in ranked[::-1] for side in (0, 1)}
+    drawn = {*ranked[:DRAWN_EDGES], *own.values()}
+    strongest = [(link, links[link]) for link in ranked if link in drawn]
 
     def draw(canvas: Any) -> None:
         axes = canvas.subplots()

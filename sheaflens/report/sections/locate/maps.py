@@ -28,10 +28,12 @@ def sections(result: Result) -> Iterator[Section]:
     leading = sorted(sites, key=lambda site: -abs(shares[site].value or 0))[:LISTED]
     grid = [[shares[s] for s in sites if s.block == block] for block in range(maps.n_layers)]
     blocks = list(map(str, range(maps.n_layers)))
+    # The first MLP often carries all of the behaviour, and would leave the heads no colour.
+    limit = max(_limit([[row[:-1] for row in grid]]), _limit([grid]) / 4)
 
     def draw(canvas: Any) -> None:
         axes = canvas.subplots()
-        image = _heat(axes, grid, blocks, [*map(str, range(maps.n_heads)), "MLP"], _limit([grid]))
+        image = _heat(axes, grid, blocks, [*map(str, range(maps.n_heads)), "MLP"], limit)
         axes.set(xlabel="head", ylabel="block")
         _legend(canvas, image, axes)
 
