@@ -84,17 +84,6 @@ class Settings:
             random.Random(self.seed).shuffle(items)
         return items
 
-    def split(self, n_pairs: int, n_negatives: int) -> Split:
-        fitted, held_out = self.split_sizes(n_pairs)
-        pairs, negatives = self.ordered(range(n_pairs)), self.ordered(range(n_negatives))
-        tested = min(USUAL_HELD_OUT, n_negatives // 2)
-        return Split(
-            pairs[:fitted],
-            pairs[fitted:][:held_out],
-            negatives[tested:][:fitted],
-            negatives[:tested],
-        )
-
     def split_sizes(self, n_pairs: int) -> tuple[int, int]:
         """How many pairs are fitted, and how many of the next are held out."""
         if n_pairs < FEWEST_PAIRS:

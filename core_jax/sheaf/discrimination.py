@@ -79,13 +79,6 @@ def pair_energies(
 
 
 @kernel()
-def held_out_energies(fits: Any, a: Array, b: Array) -> Any:
-    """Going: use `measures.grid`."""
-    pairs = [(dec.energy(a, b), mismatched_energy(dec, a, b)) for dec in fits]
-    return jax.tree.map(lambda *x: jnp.stack(x), *pairs)
-
-
-@kernel()
 def scores_on(
     frames: Frames,
     a: Float[Array, "layers pairs d"],

@@ -140,20 +140,6 @@ def holm(p: Float[ArrayLike, " tests"] | list[float]) -> Float[np.ndarray, " tes
     return adjusted.clip(max=1)[order.argsort()]
 
 
-def p_from_interval(
-    value: Float[np.ndarray, " n"],
-    low: Float[np.ndarray, " n"],
-    high: Float[np.ndarray, " n"],
-    null: Float[np.ndarray, " n"],
-) -> Float[np.ndarray, " n"]:
-    """Two-sided p-values by a normal approximation to the arm of a 95% interval facing the null."""
-    from scipy.stats import norm
-
-    distance, arm = np.abs(value - null), np.where(value > null, value - low, high - value)
-    z = np.divide(distance, arm, out=np.where(distance > 0, np.inf, 0.0), where=arm > 0)
-    return 2 * norm.sf(norm.ppf(0.975) * z)
-
-
 def proportion(hits: Bool[ArrayLike, " n"], confidence: float = 0.95) -> Interval:
     """A share with Wilson's interval, which unlike a bootstrap is not empty at 0 or 1."""
     from scipy.stats import binomtest

@@ -1,7 +1,6 @@
 """Whether consistency energy tells held-out paraphrases from random pairs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -121,26 +120,3 @@ def _labelled(grid: Grid) -> Float[np.ndarray, "layers choices 1 others"] | None
         return None
     rows = np.arange(count, dtype=np.int32)[None]
     return np.asarray(core.energies_of(grid.refits, grid.frame, *grid.held_out_negatives, rows))
-
-
-# Going, once their callers have moved to measure_grid.
-_measure_discrimination = measure_discrimination
-
-
-def measure_discrimination(first: Any, *rest: Any) -> Any:
-    from sheaflens.measures.stability import old_call
-
-    if isinstance(first, Grid):
-        return _measure_discrimination(first)
-    old_call(first, *rest, _measure_discrimination)
-    return cross_validate(first, *rest)
-
-
-def cross_validate(*old: Any) -> None:
-    from sheaflens.measures import cross_validation, stability
-
-    stability.old_call(*old, cross_validation.cross_validate)
-
-
-def add(findings: Any, prefix: str, found: Any) -> None:
-    findings.summary.update(ratio_and_auc(prefix, found))

@@ -157,7 +157,7 @@ def split_facts(
     return FactSplit(everything.texts, training, test, account)
 
 
-def usable(facts: Sequence[Fact], *going: object, **gone: object) -> list[Fact]:
+def usable(facts: Sequence[Fact]) -> list[Fact]:
     """Each fact once, if it has enough different expressions; or an error if too few do."""
     return _usable(facts, ())[0]
 

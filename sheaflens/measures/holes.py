@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -137,12 +136,3 @@ def find_kernel(a: Float[Array, "pairs d"], b: Float[Array, "pairs d"], layer: i
     n = len(a) // 3
     k = min(KERNEL_K, 4 * n - 1, a.shape[1])
     return NullSpace(layer, n, k, check_kernel(a, b, k))
-
-
-# Going, once reproduce has moved.
-def measure_holes(findings: Any, *rest: Any) -> None:
-    findings.take(find_holes(*rest).part())
-
-
-def measure_kernel(findings: Any, *rest: Any) -> None:
-    findings.take(find_kernel(*rest).part())

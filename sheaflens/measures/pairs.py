@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 from jaxtyping import Array, Float
 
 import core_jax
 from frontend_torch import Model
-from sheaflens.measures import splits
-from sheaflens.measures.splits import Pair, PairSplit  # noqa: F401
+from sheaflens.measures.splits import PairSplit
 from sheaflens.objects.decomposition import Decomposition, located
 from sheaflens.objects.origin import Origin
 from sheaflens.running.activations import capture
@@ -45,13 +43,6 @@ class ModelVectors(PairVectors):
     def located(self, fitted: core_jax.SheafFit) -> Decomposition:
         """A fit of these pairs, as one that can be used on the model."""
         return located(fitted, self.origin, self.fitted, negatives=self.negatives)
-
-
-def split_pairs(findings: Any, pairs: Any, settings: Settings, *, contrastive: bool = False) -> Any:
-    """Going: use `splits.split_pairs`."""
-    split = splits.split_pairs(findings.model, pairs, settings, contrastive=contrastive)
-    findings.take(split.part())
-    return split
 
 
 def read_split(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -167,18 +166,3 @@ def _intervals(
             )
             accuracy |= {(name, level): jax.device_get(found)[i] for i, name in enumerate(hits)}
     return accuracy
-
-
-# Going, once reproduce has moved.
-def fit_facts(x: Any, part: Any, rules: Any, name: str, k: int, m: int, key: Any) -> Any:
-    from core_jax.sheaf.fit import Choice, fit_each
-
-    return fit_each(*part.paraphrases(x, rules.all_edges), [Choice(name, k, m)], None, key)[0]
-
-
-def fit_eraser(findings: Any, *rest: Any) -> Any:
-    return paraphrase_erasure(*rest)
-
-
-def measure_retrieval(findings: Any, *rest: Any) -> None:
-    findings.take(retrieve_facts(*rest).part())

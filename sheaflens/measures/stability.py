@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -121,34 +120,3 @@ def _by_size(grid: Grid, half: int) -> Cells[list[SizeCell]]:
 def _over_splits(overlaps: Float[np.ndarray, " splits"], null: float | None) -> Figure:
     spread = (overlaps.mean(), overlaps.min(), overlaps.max())
     return Figure.of(Interval(*spread), null, "range")
-
-
-# Going, once their callers have moved to measure_grid.
-_measure_stability = measure_stability
-
-
-def old_call(findings: Any, dec: Any, vectors: Any, key: Any, measure: Any) -> None:
-    from sheaflens.measures.grid import fit_grid
-
-    seed = findings.settings.get("seed", 0)
-    fits = fit_grid([vectors], [Choice(dec.restriction, dec.k, dec.m)], seed)
-    vars(fits)["key"] = key
-    findings.take(measure(fits)[0][0].part())
-
-
-def measure_stability(first: Any, *rest: Any, grid: bool = False, **options: Any) -> Any:
-    if isinstance(first, Grid):
-        return _measure_stability(first, *rest, **options)
-    return old_call(first, *rest, lambda fits: _measure_stability(fits, grid))
-
-
-def measure_spectrum(*old: Any) -> None:
-    from sheaflens.measures import spectrum
-
-    old_call(*old, spectrum.measure_spectrum)
-
-
-def add_spectrum(findings: Any, dec: Any) -> None:
-    from sheaflens.measures.spectrum import Spectrum
-
-    findings.take(Spectrum(dec.eigenvalues, dec.gap, dec.variance_kept).part())

@@ -7,7 +7,7 @@ from frontend_torch import Model
 from sheaflens.data import Fact
 from sheaflens.measures.assembly import assemble
 from sheaflens.measures.fact_fits import chooses_map, fact_differences, study_facts
-from sheaflens.measures.facts import split_facts, usable  # noqa: F401
+from sheaflens.measures.facts import split_facts
 from sheaflens.measures.pairs import read_split
 from sheaflens.measures.splits import Pair, split_pairs
 from sheaflens.results.part import Part

@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint, proportion_effectsize
 
 import core_jax
-from core_jax.stats.comparisons import p_from_interval, threshold_accuracy
+from core_jax.stats.comparisons import threshold_accuracy
 
 KEY = jax.random.key(0)
 
@@ -73,11 +73,6 @@ def test_ties_between_pairs_and_mismatches_count_half():
     assert found == pytest.approx(
         roc_auc_score(np.arange(400) >= 20, np.r_[matched, others.ravel()])
     )
-
-
-def test_an_interval_that_touches_the_null_has_p_of_five_percent():
-    value, low, high = np.array([[3, 1, 9], [0.2, 0, 1], [1, 1, 1], [2, 2, 2]]).T
-    np.testing.assert_allclose(p_from_interval(value, low, high, np.ones(4)), [0.05, 0.05, 1, 0])
 
 
 def test_discrimination_intervals_cover(dec):
