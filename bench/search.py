@@ -79,7 +79,7 @@ class Peer:
     def search(self, styles, choosing, tested, facts, plan):
         read = self.activations(styles, plan.layers, self.args.batch_sizes[0])
         known = [fact for fact, hit in zip(facts, self.kept(facts, None), strict=True) if hit]
-        count = len(known) // 2 * (len(known) >= 10)
+        count = 2 * len(known) // 3 * (len(known) >= 8)
         ids = self.generate(choosing, None, self.args.tokens)[1][:METERED_PROMPTS]
         clean, points = self.log_probabilities(ids, None), []
 

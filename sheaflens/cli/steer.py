@@ -73,7 +73,7 @@ class SearchOptions:
     ] = False
     layers: Annotated[str | None, option("Search", "Such as 8,12,16. Default: six of them.")] = None
     keep: Annotated[
-        float | None, option("Search", "The least share of known facts to keep. Default: 0.9.")
+        float | None, option("Search", "The least share of known facts to keep. Default: 0.875.")
     ] = None
     ask: Annotated[
         str | None, option("Search", "An instruction to compare steering with.", metavar="TEXT")

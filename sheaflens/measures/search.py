@@ -27,7 +27,7 @@ SCREEN_TOLERANCE = 0.15
 LADDER = (0.5, 0.7, 1.0, 1.4, 1.85)
 LOWER_RUNGS = (0.35, 0.25, 0.12)  # tried only if every rung of the ladder does too much damage
 FACT_TOKENS = 16
-MOST_CHOOSING_FACTS = 32
+MOST_CHOOSING_FACTS = 64  # on 32, a point that kept 91% went on to keep 69% of the others
 FEWEST_CHOOSING_FACTS = 5
 
 
@@ -47,7 +47,7 @@ class KnownFacts:
 
     def split(self) -> tuple["KnownFacts", "KnownFacts"]:
         """Those to choose on, and the others. Too few to choose on are all held out."""
-        count = min(MOST_CHOOSING_FACTS, len(self.facts) // 2)
+        count = min(MOST_CHOOSING_FACTS, 2 * len(self.facts) // 3)
         count *= count >= FEWEST_CHOOSING_FACTS
         return replace(self, facts=self.facts[:count]), replace(self, facts=self.facts[count:])
 

@@ -101,7 +101,7 @@ class Search:
 
     layers: list[int] | None = None
     alphas: Sequence[float] = ()
-    keep: float = 0.9
+    keep: float = 0.875
     kl: float = 0.4
     finalists: int = 3
     pushes: int = FEWEST_DRAWS

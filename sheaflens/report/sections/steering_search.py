@@ -36,6 +36,9 @@ def _test(result: Result, point: Point, judged: TraitScores) -> Section:
         f"the vector: {judged.scorer}. The row pushes gives the mean, least and most of the random "
         "pushes of equal KL."
     )
+    kept, least = figure(result, "chosen", "known_kept").value, result.settings["search"]["keep"]
+    if kept is not None and kept < least:
+        finding += f" That is below the {percent(least)} that it was chosen to keep."
     if "asked" in names:
         finding += f" Asking in the prompt instead {outcome('asked')}"
         method += f" The instruction was: {result.settings['ask']}"
