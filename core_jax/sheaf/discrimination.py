@@ -71,7 +71,7 @@ def mismatched_energy(
 def pair_energies(
     found: Refits,
     scores: Float[Array, "layers subsets two_n k"],
-    partners: Int[Array, "subsets partners n"],
+    partners: Int[np.ndarray, "subsets partners n"],
 ) -> tuple[Float[Array, "layers choices subsets n"], Float[Array, "layers choices subsets p n"]]:
     """The energy of pairs and of their mismatches, under each frame's fits of the true pairing."""
     a, b = jnp.split(scores[:, :, None] @ found.transform[:, :, 0], 2, axis=-2)
@@ -83,7 +83,7 @@ def scores_on(
     frames: Frames,
     a: Float[Array, "layers pairs d"],
     b: Float[Array, "layers pairs d"],
-    rows: Int[Array, "subsets n"],
+    rows: Int[np.ndarray, "subsets n"],
 ) -> Float[Array, "layers subsets two_n k"]:
     """Some pairs for each frame, on its axes."""
     x = jnp.concatenate([a[:, rows], b[:, rows]], axis=2)
@@ -96,7 +96,7 @@ def energies_of(
     frames: Frames,
     a: Float[Array, "layers pairs d"],
     b: Float[Array, "layers pairs d"],
-    rows: Int[Array, "subsets n"],
+    rows: Int[np.ndarray, "subsets n"],
 ) -> Float[Array, "layers choices subsets n"]:
     """The energy alone, of some pairs for each frame."""
     delta = (a - b)[:, rows] @ frames.axes
@@ -105,7 +105,7 @@ def energies_of(
 
 @kernel()
 def scrambled_ratios(
-    found: Refits, scores: Float[Array, "layers 1 two_n k"], orders: Int[Array, "orders two_n"]
+    found: Refits, scores: Float[Array, "layers 1 two_n k"], orders: Int[np.ndarray, "orders two_n"]
 ) -> Float[Array, "layers choices orders"]:
     """The energy ratio of each refit, with the held-out pairs scrambled as its own pairs were."""
     a, b = jnp.split(scores[:, 0, orders], 2, axis=-2)

@@ -179,7 +179,7 @@ def _fit_closed(
         shared = jax.tree.map(lambda x: x[(None,) * (len(batch) + 2 - x.ndim)], negatives)
         ids = None if groups is None else groups[(None,) * len(batch)]
         solve = partial(each, _fit, len(batch), choices=choices)
-        return jax.device_put(in_enough_precision(solve, sides, ids, shared))  # type: ignore[no-any-return]
+        return jax.device_put(in_enough_precision(solve, sides, ids, shared))
     with lapack_threads(min(len(sides) * pairs, d)):
         return in_enough_precision(solve, sides, groups, negatives)
 

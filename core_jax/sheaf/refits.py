@@ -214,7 +214,8 @@ def _learned(
     for scores in frames.scores:
         x = jnp.take_along_axis(scores[:, None, :, :k], orders[..., None], axis=2)
         if groups is None:
-            fit = fit_sheaf(*jnp.split(x, 2, axis=2), k, m, name, key=key)  # type: ignore[misc]
+            a, b = jnp.split(x, 2, axis=2)
+            fit = fit_sheaf(a, b, k, m, name, key=key)
         else:
             fit = fit_groups(x, groups, k, m, name, key=key)
         layers.append(_from_fit(fit, size))

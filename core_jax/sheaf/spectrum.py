@@ -58,8 +58,8 @@ def refit_eigenvalues(
     Returns:
         Each refit's eigenvalues, in ascending order.
     """
-    data = widened((as_float(a), as_float(b), negatives), 0)
-    return jnp.asarray(refit_spectra(*data, subsets, [(restriction, k)])[0][0])
+    a, b, negatives = widened((as_float(a), as_float(b), negatives), 0)
+    return jnp.asarray(refit_spectra(a, b, negatives, subsets, [(restriction, k)])[0][0])
 
 
 def refit_spectra(
@@ -85,7 +85,7 @@ def refit_spectra(
             _spectra, 2, *widened(data, 1), subsets[None], maps=tuple(maps), by_gram=by_gram
         )
 
-    return in_enough_precision(solve, a, b, negatives)  # type: ignore[no-any-return]
+    return in_enough_precision(solve, a, b, negatives)
 
 
 def jackknife_size(pairs: int, k: int) -> int:
@@ -134,8 +134,8 @@ def spectrum_intervals(
     if size >= n:
         raise ValueError(f"Refits at k = {dec.k} need more than {n} pairs.")
     subsets = jackknife_subsets(key, np.arange(n) if clusters is None else clusters, size, n_refits)
-    data = widened((as_float(a), as_float(b), negatives), 0)
-    (refits,) = jax.device_get(refit_spectra(*data, subsets, [(dec.restriction, dec.k)]))
+    a, b, negatives = widened((as_float(a), as_float(b), negatives), 0)
+    (refits,) = jax.device_get(refit_spectra(a, b, negatives, subsets, [(dec.restriction, dec.k)]))
     return jackknife_intervals(np.asarray(dec.eigenvalues), refits[0], size / n, confidence)
 
 

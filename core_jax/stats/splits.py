@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 Rows = Int[np.ndarray, " rows"]
 Clusters = Int[np.ndarray, " n"]
@@ -83,6 +83,14 @@ def deal_evenly(
             return np.array(dealt, np.int32)
         size = (size + shortest) // 2
     raise ValueError(f"The cases cannot be put in {parts} parts that share no sentence: give more.")
+
+
+def interleaved(marked: Bool[np.ndarray, " n"]) -> Rows:
+    """An order that spreads the marked rows evenly among the others, and otherwise keeps theirs."""
+    places = np.empty(len(marked))
+    for kind in (marked, ~marked):
+        places[kind] = (np.arange(kind.sum()) + 0.5) / kind.sum()
+    return np.argsort(places, kind="stable")
 
 
 def folds(order: Rows, clusters: Clusters) -> Folds:

@@ -10,8 +10,7 @@ from core_jax import Interval, auc, bootstrap_unpaired_ratio
 from core_jax.sheaf import discrimination as core
 from core_jax.sheaf.refits import frames_of, refit
 from core_jax.stats.comparisons import threshold_accuracy
-from core_jax.stats.scrambles import scrambles
-from core_jax.stats.splits import Folds, beside_folds, clusters_of, folds
+from core_jax.stats.splits import Folds, beside_folds, clusters_of, folds, interleaved
 from sheaflens.measures.discrimination import FEWEST_NEGATIVES, ratio_and_auc
 from sheaflens.measures.grid import Cells, Grid
 from sheaflens.results.details.discrimination import FoldDetails
@@ -83,9 +82,9 @@ def cross_validate(grid: Grid) -> Cells[CrossValidation]:
 def fold_rows(grid: Grid) -> tuple[Folds, Int[np.ndarray, "folds size"]]:
     """The folds of the pairs, and the labelled non-paraphrases that each fold tests."""
     pairs, negatives = grid.sentences
-    known = {sentence for pair in pairs for sentence in pair}
+    known = {sentence for pair in negatives for sentence in pair}
     # A non-paraphrase can be tested only in the fold of a pair that it shares a sentence with.
     # Those are held-out pairs, which in their own order would all lie in the last fold.
-    linked = not all(map(known.isdisjoint, negatives))
-    found = folds(scrambles(grid.key, 1, len(pairs), part=4)[int(linked)], grid.clusters)
+    linked = np.array([not known.isdisjoint(pair) for pair in pairs])
+    found = folds(interleaved(linked), grid.clusters)
     return found, beside_folds(found, pairs, negatives)

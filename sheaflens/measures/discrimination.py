@@ -82,7 +82,7 @@ def measure_discrimination(grid: Grid) -> Cells[HeldOut]:
         mismatched.reshape(-1, *partners.shape),
     )
     if has_words := grid.split is not None and grid.split.words:
-        first, second = sides(grid.split.held_out[: len(clusters)])  # type: ignore[union-attr]
+        first, second = sides(grid.split.held_out[: len(clusters)])
         near, far = word_distances(word_counts(first + second), partners)
         matched, mismatched = np.vstack([matched, near]), np.concatenate([mismatched, far[None]])
     terms = core.pair_terms(matched, mismatched)

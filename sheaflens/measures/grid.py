@@ -47,7 +47,7 @@ class Grid:
     resamples: int
 
     def fit(self, row: int, column: int) -> SheafFit:
-        return jax.tree.map(lambda x: x[row], self.fits[column])  # type: ignore[no-any-return]
+        return jax.tree.map(lambda x: x[row], self.fits[column])
 
     def cells(self, record: Callable[[int, int], T]) -> Cells[T]:
         rows, columns = range(len(self.fitted[0])), range(len(self.choices))
@@ -90,7 +90,7 @@ class Grid:
     def frame(self) -> Frames:
         """The fitted pairs on the axes of the widest fit, which all the others begin with."""
         widest = max(self.fits, key=lambda fit: fit.k)
-        return widened(on_axes(widest.axes, widest.mean, self.fitted, self.negatives), 1)  # type: ignore[no-any-return]
+        return widened(on_axes(widest.axes, widest.mean, self.fitted, self.negatives), 1)
 
     @cached_property
     def refits(self) -> Refits:

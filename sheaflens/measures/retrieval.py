@@ -158,7 +158,8 @@ def _intervals(
     key: PRNGKeyArray,
 ) -> dict[tuple[str, str], core_jax.Interval]:
     """Resample facts, since a fact's queries succeed and fail together."""
-    table, accuracy = np.stack(list(hits.values()), axis=1), {}
+    table = np.stack(list(hits.values()), axis=1)
+    accuracy: dict[tuple[str, str], core_jax.Interval] = {}
     for column, (level, rows) in enumerate(zip(LEVELS, asked, strict=True)):
         if len(np.unique(clusters[rows])) > 1:
             found = core_jax.bootstrap_mean(

@@ -46,7 +46,7 @@ def measure_spectrum(grid: Grid, intervals: bool = True) -> Cells[Spectrum]:
     """With `intervals`, also 30 refits on four fifths of the fitted pairs."""
     n, clusters = grid.n_fitted, grid.clusters[: grid.n_fitted]
     maps = {(name, k) for name, k, _ in grid.choices if name != "learned" and k <= n - 2}
-    refits = {}
+    refits: dict[tuple[str, int], tuple[np.ndarray, float]] = {}
     for size in {core.jackknife_size(n, k) for _, k in maps if intervals}:
         alike = sorted(one for one in maps if core.jackknife_size(n, one[1]) == size)
         subsets = core.jackknife_subsets(grid.key, clusters, size)

@@ -1,7 +1,7 @@
 """Choose the pairs to fit on and the pairs to test on, with no sentence on both sides."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -80,7 +80,7 @@ def choose_pairs(
     *,
     contrastive: bool = False,
     words: bool = True,
-    unusable: dict[str, Collection[str]] | None = None,
+    unusable: Mapping[str, Collection[str]] | None = None,
 ) -> PairSplit:
     """The split, with no model. `unusable` maps a cause to the texts that it rules out."""
     pairs = listed_pairs(pairs)
@@ -129,7 +129,7 @@ def listed_pairs(pairs: Iterable[Pair] | None) -> Sequence[Pair]:
 
 
 def usable_rows(
-    groups: Sequence[Sequence[str]], unusable: dict[str, Collection[str]] | None = None
+    groups: Sequence[Sequence[str]], unusable: Mapping[str, Collection[str]] | None = None
 ) -> tuple[list[int], Counter[str]]:
     """The rows that add evidence and can be read, and how many others there are for each cause."""
     causes = list(repeat_causes(groups))

@@ -78,7 +78,7 @@ def measure_stability(grid: Grid, by_size: bool = False) -> Cells[Stability]:
             n_resamples=grid.resamples,
         )
     )
-    sized = _by_size(grid, half) if by_size else grid.cells(lambda *_: None)  # type: ignore[arg-type,return-value]
+    sized = _by_size(grid, half) if by_size else grid.cells(lambda *_: None)
 
     def record(*cell: int) -> Stability:
         figures = (found.splits[cell], found.scrambled[cell], ratio[cell])

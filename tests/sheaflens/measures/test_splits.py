@@ -83,6 +83,22 @@ def test_added_rows_leave_a_study_and_a_fit_as_they_were(tiny):
     assert (dec.restriction, sl.Settings(protocol="paper").map) == ("ridge", "pca")
 
 
+def test_negatives_made_from_the_pairs_own_sentences_are_still_tested(tiny):
+    given = sl.read_pairs()
+    others = tuple(
+        (a, given[200 + 60 * j + i][1]) for j in (0, 1) for i, (a, _) in enumerate(PAIRS)
+    )
+    pairs, settings = (
+        replace(given, items=PAIRS, negatives=others),
+        replace(SETTINGS, fit=30, held_out=30),
+    )
+    result = sl.analyze(
+        tiny(), pairs, replace(settings, restriction="contrastive"), n_texts=0, prompts=[]
+    )
+    found = result["discrimination.labelled.auc"]
+    assert result.details["cross_validation"]["negatives"] >= 20 and found.low < found.value
+
+
 def test_unrelated_pairs_split_as_plain_slices():
     settings = sl.Settings(seed=3, fit=30, held_out=25)
     order = settings.ordered(range(60))
