@@ -133,7 +133,7 @@ class Task:
         if self.prompts[0].label or (labels := rules.sides(self.prompts)) is None:
             return self
         names = " and ".join(map(quote, sorted(set(labels))))
-        note = f"{self.name} has no labels, so its answers gave two classes, those of {names}."
+        note = f"With no labels in {self.name}, its answers gave two classes: those of {names}."
         prompts = (replace(p, label=label) for p, label in zip(self.prompts, labels, strict=True))
         return replace(self, prompts=tuple(prompts), notes=(*self.notes, note))
 

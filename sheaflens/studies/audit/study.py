@@ -34,6 +34,10 @@ from sheaflens.studies.audit.inputs import Layers, as_sites, as_task, check_coun
 from sheaflens.studies.audit.plan import Plan, Request, plan
 
 UNRELATED_TEXTS = 16
+NO_TWINS = (
+    "The task has no twins, so the direction was ablated. If its file holds twins, name their "
+    "column with --task-columns corrupt=COLUMN."
+)
 
 
 def audit(
@@ -197,7 +201,7 @@ def _setup(asked: Request, planned: Plan, placed: Placed, chosen: Candidate) -> 
     direction = Subspace(chosen.basis, chosen.site, chosen.name)
     return Part(
         details={"audit": setup},
-        notes=task.notes,
+        notes=[*task.notes, *[NO_TWINS] * (not task.has_twins)],
         settings=settings,
         artifacts={"direction": direction},
     )
