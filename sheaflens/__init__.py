@@ -1,4 +1,4 @@
-"""Find a language model's content (H⁰) and phrasing (H¹) subspaces, test them, steer with them."""
+"""Ask whether a subspace, a direction or a circuit in a language model is real, and steer."""
 
 import lazy_loader
 

@@ -66,7 +66,10 @@ def stand_in(tmp_path_factory):
         torch.manual_seed(0)
         transformers.GPT2LMHeadModel(config).save_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
-    tokenizer.chat_template = "User: {{ messages[0]['content'] }} Assistant:"
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+        "{% if add_generation_prompt %}assistant:{% endif %}"
+    )
     tokenizer.save_pretrained(folder)
     return folder
 

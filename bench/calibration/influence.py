@@ -16,8 +16,9 @@ import sheaflens as sl
 from bench.calibration import Rate, Trial
 from frontend_torch.effects import effect_metric
 from sheaflens.measures.ablation import Ablator, Effects, Family
-from sheaflens.measures.influence_answers import REFITS, Case, answers_for
+from sheaflens.measures.influence_answers import Case, answers_for
 from sheaflens.results.answer import anywhere
+from sheaflens.results.details.influence import REFITS
 
 TEXTS, CONTROLS, LAYERS = 16, 19, 5
 POOL, PLANTED = 100, 20

@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -13,7 +12,7 @@ from sheaflens.running.cache import ActivationCache
 from sheaflens.running.compiled import keep_compiled_code
 
 app = typer.Typer(
-    help="Find a language model's content (H⁰) and phrasing (H¹) subspaces, and test them.",
+    help="Ask whether a subspace, a direction or a circuit in a language model is real.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,8 +21,7 @@ COMMANDS = (
     "analyze influence audit locate retrieve steer lens topology sweep reproduce doctor cache"
 )
 for name in COMMANDS.split():
-    if find_spec(f"{__name__}.{name}"):
-        app.command()(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
+    app.command()(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
 
 
 def tune_process() -> None:

@@ -15,12 +15,12 @@ from core_jax.subspaces.controls import FAMILIES
 from frontend_torch.effects import OwnEffect, effect_metric
 from sheaflens.errors import InputError, check_choice
 from sheaflens.measures.ablation import Ablator, Effects, Family, Target
-from sheaflens.measures.influence_answers import REFITS, Case, answers_for, worth_refitting
+from sheaflens.measures.influence_answers import Case, answers_for, worth_refitting
 from sheaflens.measures.nulls import study_keys
 from sheaflens.objects.decomposition import Decomposition
 from sheaflens.protocols import get_protocol
 from sheaflens.results.answer import FEWEST_DRAWS, Answer, anywhere
-from sheaflens.results.details.influence import TARGETS, Ablated
+from sheaflens.results.details.influence import REFITS, TARGETS, Ablated
 from sheaflens.results.figure import Figure
 from sheaflens.results.part import Part
 from sheaflens.running.activations import Position, position_columns

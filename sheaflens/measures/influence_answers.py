@@ -10,16 +10,8 @@ from frontend_torch import Site
 from sheaflens.measures.ablation import Effects
 from sheaflens.measures.nulls import rank_tests
 from sheaflens.results.answer import LARGE_RATIO, Answer, NullTest, judge
-from sheaflens.results.details.influence import TARGETS
+from sheaflens.results.details.influence import NULLS, REFITS, TARGETS
 
-REFITS = "scrambled"
-NULLS = {
-    "variance_matched": "subspaces that hold as much variance",
-    "norm_matched": "random pushes of the same size",
-    "random": "random subspaces",
-    "next_coordinates": "sets of the next coordinates",
-    REFITS: "refits on scrambled pairs",
-}
 # Rounding adds to both sides of a ratio. Below this share it moves the ratio by a few percent.
 MOST_ROUNDING = 0.05
 

@@ -1,13 +1,14 @@
 """What each study's report says. A module here turns one topic of a Result into sections."""
 
 from importlib import import_module
+from importlib.util import find_spec
 
 from sheaflens.report.answers import evidence, others
-from sheaflens.report.section import Section
+from sheaflens.report.section import Section, Table, shown
 from sheaflens.results.result import Result
 
 # Each module has `sections(result)`, which yields nothing for a part that was skipped. A study
-# that is not listed has one module, of its own name.
+# that is not listed has one module, of its own name, or else gets a table of its figures.
 TOPICS = {
     "analyze": (
         "spectrum",
@@ -23,9 +24,12 @@ TOPICS = {
 
 
 def sections(result: Result) -> list[Section]:
-    topics = TOPICS.get(result.study, (result.study,))
-    modules = (import_module(f"{__name__}.{topic}") for topic in topics)
-    own = [section for module in modules for section in module.sections(result)]
+    names = [f"{__name__}.{topic}" for topic in TOPICS.get(result.study, (result.study,))]
+    if result.study.isidentifier() and find_spec(names[0]):
+        own = [section for name in names for section in import_module(name).sections(result)]
+    else:
+        rows = [[name, shown(figure)] for name, figure in result.summary.items()]
+        own = [Section("Figures", "", tables=[Table(["name", "value"], rows)])]
     return [*evidence(result), *own, *others(result)]
 
 

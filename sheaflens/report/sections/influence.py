@@ -5,16 +5,10 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, PALETTE, RED, curve, forest, log_scale
 from sheaflens.report.section import Plot, Section, Table, number, shown
-from sheaflens.results.details.influence import TARGETS, Ablated
+from sheaflens.results.details.influence import NULLS, TARGETS, Ablated
 from sheaflens.results.figure import Figure
 from sheaflens.results.result import Result
 
-CONTROLS = {
-    "variance_matched": "a subspace that holds as much variance",
-    "norm_matched": "a random push of the same size",
-    "random": "a random subspace",
-    "next_coordinates": "the next coordinates",
-}
 EFFECTS = {
     "within_kl": "the KL divergence of the next token, at a sample of positions within the text",
     "own": "your own function of the logits",
@@ -102,7 +96,7 @@ def _finding(result: Result, prefix: str, target: str, families: Sequence[str]) 
     shown = [f for f in families if f != "random"] or families
     ratios = {family: result[f"{prefix}.{target}.{family}"].value for family in shown}
     clauses = [
-        f"{number(r)} times as much as {CONTROLS[f]}" for f, r in ratios.items() if r is not None
+        f"{number(r)} times as much as {NULLS[f]}" for f, r in ratios.items() if r is not None
     ]
     if not clauses:
         return f"No control could be matched to {_name(target)}."
@@ -161,7 +155,7 @@ def _profile_finding(
         return ""
     (least, low), (most, high) = min(known), max(known)
     return (
-        f"Against {CONTROLS[family]}, the ratio for {_name(target)} runs from {number(least)} at "
+        f"Against {NULLS[family]}, the ratio for {_name(target)} runs from {number(least)} at "
         f"layer {low} to {number(most)} at layer {high}."
     )
 

@@ -3,6 +3,14 @@
 from dataclasses import dataclass
 
 TARGETS = {"h0": "H⁰", "h1": "H¹", "coordinates": "the top coordinates"}
+REFITS = "scrambled"
+NULLS = {
+    "variance_matched": "subspaces that hold as much variance",
+    "norm_matched": "random pushes of the same size",
+    "random": "random subspaces",
+    "next_coordinates": "the next coordinates",
+    REFITS: "refits on scrambled pairs",
+}
 
 
 @dataclass(frozen=True)
