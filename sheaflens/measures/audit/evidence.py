@@ -96,7 +96,7 @@ def _sides(placed: Placed, basis: Basis) -> tuple[Float[Array, "prompts d"], str
         return toward, "toward the prompt's own class"
     if placed.bound.task.has_twins:
         return placed.vectors - placed.sources, "away from the prompt's twin"
-    return jnp.broadcast_to(basis[:, 0], placed.vectors.shape), "along the direction"
+    return jnp.broadcast_to(basis[:, 0], placed.vectors.shape), "with its own sign"
 
 
 def side_effects(

@@ -25,13 +25,19 @@ MOST_LISTED = 100
 
 @dataclass(frozen=True)
 class Ranked:
-    """The listed features in order, with each one's tests. The first stands for the audit."""
+    """The listed features in order of their shares, with each one's tests."""
 
     placed: Placed
     candidates: Sequence[Candidate]
     shares: Sequence[Figure]
     tests: Sequence[Mapping[str, NullTest]]
     total: int
+
+    @property
+    def best(self) -> int:
+        """The feature that stands for the audit: the first to beat every null, if any does."""
+        tested = [i for i, tests in enumerate(self.tests) if "norm_matched" in tests]
+        return min(tested, key=lambda i: not all(test.passed for test in self.tests[i].values()))
 
     def part(self, doubt: str | None) -> Part:
         rows, figures = [], dict[str, Figure]()
@@ -88,7 +94,6 @@ def rank_features(
         words = f"winners among {len(directions):,} random directions"
         tests[i]["best_of_random"] = rank_test(words, own[i], scores["best_of_random", 0])
     ranked = sorted(range(len(order)), key=lambda i: -own[i])
-    ranked.insert(0, ranked.pop(next(at for at, i in enumerate(ranked) if i < MOST_TESTED)))
     return Ranked(
         testing,
         [Candidate(names[order[i]], testing.site, jnp.asarray(bases[i])) for i in ranked],

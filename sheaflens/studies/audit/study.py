@@ -156,8 +156,8 @@ def _features(
     choosing = _placed(asked, parts.choose, [many.site])[0] if parts.choose else None
     directions = jnp.asarray(many.directions)
     ranked = rank_features(directions, many.names, placed, choosing, planned.draws, keys)
-    best = ranked.candidates[0]
-    examined = examine(placed, best, keys[1], settled=ranked.tests[0], with_evidence=evidence)
+    best, tests = ranked.candidates[ranked.best], ranked.tests[ranked.best]
+    examined = examine(placed, best, keys[1], settled=tests, with_evidence=evidence)
     return placed, best, Part.join(examined.part(), ranked.part(examined.doubt))
 
 

@@ -47,7 +47,9 @@ def shares(result: Result, setup: Setup) -> Iterator[Section]:
         )
     rows = [
         [words, shown(result[f"audit.{name}"], percent)]
-        for name, words in SHARES.items()
+        for name, words in sorted(
+            SHARES.items(), key=lambda row: f"audit.{row[0]}" != own_share(setup)
+        )
         if f"audit.{name}" in result.summary
     ]
     if "audit.side_effects" in result.summary:

@@ -30,7 +30,9 @@ def features(result: Result) -> Iterator[Section]:
     yield Section("Features", finding, method, tables=[Table(header, rows[:SHOWN_FEATURES])])
     if rest := rows[SHOWN_FEATURES:]:
         finding = f"The next {len(rest)} features, in order."
-        yield Section("More features", finding, tables=[Table(header, rest)], in_terminal=False)
+        yield Section(
+            "More features", finding, tables=[Table(header, rest)], in_terminal=False, folded=True
+        )
 
 
 def search(result: Result, setup: Setup) -> Iterator[Section]:
