@@ -69,7 +69,9 @@ def causal_evidence(
         "necessity": some.lost(removed)[0],
     }
 
-    circuits = [claim.items, *random_circuits(claim, n_random, key)]
+    exact, doubt = some.bound.model.is_exact, doubt or _unmoved(behaviour)
+    # Random circuits are most of the work, and cannot lift a doubt about the task.
+    circuits = [claim.items, *([] if doubt else random_circuits(claim, n_random, key))]
     without = list(claim.without) if len(claim.without) <= MOST_DROPPED else []
     few = some.affordable(2 * len(circuits) + len(without), steps=2)
     kept = level.run(few, [*circuits, *without], True, "Keeping random circuits")
@@ -79,7 +81,6 @@ def causal_evidence(
         "faithfulness": ratio(kept[:, : len(circuits)] - empty[:count, None], whole[:count]),
         "necessity": ratio(lost, few.gap),
     }
-    exact, doubt = some.bound.model.is_exact, doubt or _unmoved(behaviour)
     doubts = {"faithfulness": doubt or _stuck(some, whole), "necessity": doubt}
     answers = {n: answer(n, sizes[n], draws[n], exact, doubts[n]) for n in sizes}
 

@@ -153,6 +153,7 @@ def test_without_edges_patching_ranks_the_sites(model, task_file):
 def test_a_task_that_the_model_cannot_do_is_inconclusive(tiny, task_file):
     result = locate(tiny("gpt2"), task_file, size=6, n_random=19, positions=["end"])
     assert {answer.outcome for answer in result.answers.values()} == {"inconclusive"}
+    assert "does not do the task" in str(result)
 
 
 @pytest.mark.parametrize(
