@@ -20,7 +20,8 @@ from sheaflens.studies.sweep.ledger import Cell
 
 # The figures for which each held-out pair's share is kept, and their names in a sentence.
 PAIRED = {"discrimination.ratio": "energy ratio", "discrimination.auc": "AUC"}
-NULL = "random swaps of the two models' results on each pair"
+NULL = "swaps of the two models, pair by pair"
+LEADING = 3  # of many checkpoints, the report opens with so many and the last
 
 Match = list[tuple[Cell, Cell]]  # the baseline's cell and the other model's, for each seed
 Arrays = Callable[[Cell], Mapping[str, Any]]
@@ -60,6 +61,7 @@ def compare(
         for model in others
         if (own := [one for one in tested if one.difference.model == model])
     }
+    answers |= {name: replace(answers[name], minor=True) for name in list(answers)[LEADING:-1]}
     return [*(one.difference for one in tested), *described], answers
 
 
