@@ -70,7 +70,8 @@ def contents(model: Model) -> str:
     for path, module in model.hf.named_modules():
         hashed.update(json.dumps([path, *_settings(module)]).encode())
         # `state_dict` is not used: it rewrites a 4-bit layer that bitsandbytes has repacked.
-        for tensor in (*module.parameters(False), *module.buffers(False), *scales(module)):
+        loose = [value for value in vars(module).values() if isinstance(value, Tensor)]
+        for tensor in (*module.parameters(False), *module.buffers(False), *scales(module), *loose):
             if id(tensor) not in sums:
                 sums[id(tensor)] = checksum(tensor)
             hashed.update(f"{tensor.dtype} {tuple(tensor.shape)}".encode() + sums[id(tensor)])

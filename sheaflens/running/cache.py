@@ -17,7 +17,6 @@ import xxhash
 from frontend_torch.home import cache_home
 from sheaflens.errors import InputError
 from sheaflens.outputs import write_atomically
-from sheaflens.running.compiled import keep_compiled_code as keep_compiled_code
 from sheaflens.running.eviction import entries, keep_newest
 
 if TYPE_CHECKING:

@@ -118,6 +118,8 @@ def test_use_and_rounding_leave_a_model_the_same(tokenizer):
     model.blocks[0].forward = model.blocks[0].forward
     started["behaviour"]["logits"][0] += 1e-5
     assert digest(model) == key and same_model(started, model_identity(model))
+    model.blocks[0].table = torch.ones(2)  # neither a parameter nor a buffer
+    assert digest(model) != key
 
 
 def test_a_gpus_checksum_sees_one_bit_a_swap_and_a_negated_column():
