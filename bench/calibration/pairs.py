@@ -4,14 +4,13 @@ Each trial draws its own pairs. The texts that word overlap sees are always whol
 is at chance, and energy has a lead over it only as far as the activations are still paired.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 import sheaflens as sl
 from bench.calibration import Rate, Trial
-from bench.calibration._mixing import partly_scrambled
+from bench.calibration._mixing import by_share, partly_scrambled
 from core_jax.sheaf.fit import Choice
 from core_jax.stats.splits import clusters_of, first_of_each
 from sheaflens.measures.discrimination import measure_discrimination
@@ -43,10 +42,4 @@ def rates(trial: Trial) -> Iterator[Rate]:
         measures = (measure_stability, measure_phrasing, measure_discrimination)
         return {n: one for f in measures for n, one in f(grid)[0][0].part().answers.items()}
 
-    for kept in (0, *KEPT):
-        found = defaultdict(list)
-        for _ in range(max(1, trial.count // 4) if kept else trial.count):
-            for name, answer in answers(kept).items():
-                found[name].append(answer)
-        case = f"{kept:.0%} of the pairs are true" if kept else "scrambled pairs"
-        yield from (Rate.of(name, case, each, null=not kept) for name, each in found.items())
+    return by_share(answers, KEPT, trial.count, "pairs")

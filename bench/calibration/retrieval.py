@@ -3,7 +3,6 @@
 The texts that word overlap sees are always wholly scrambled, so it is at chance.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ import numpy as np
 
 import sheaflens as sl
 from bench.calibration import Rate, Trial
-from bench.calibration._mixing import partly_scrambled
+from bench.calibration._mixing import by_share, partly_scrambled
 from core_jax.sheaf.fit import Choice
 from core_jax.subspaces.leace import Eraser
 from sheaflens.measures.fact_fits import Paraphrases
@@ -43,10 +42,4 @@ def rates(trial: Trial) -> Iterator[Rate]:
         dec = Paraphrases(*training.paraphrases(x[rows], True)).fit(CHOICE, seed, origin)
         return dict(retrieve_facts(dec, unused, x[rows], test, seed).part().answers)
 
-    for kept in (0, *KEPT):
-        found = defaultdict(list)
-        for _ in range(max(1, trial.count // 4) if kept else trial.count):
-            for name, answer in answers(kept).items():
-                found[name].append(answer)
-        case = f"{kept:.0%} of the expressions are true" if kept else "scrambled facts"
-        yield from (Rate.of(name, case, each, null=not kept) for name, each in found.items())
+    return by_share(answers, KEPT, trial.count, "expressions")

@@ -14,6 +14,7 @@ Rows = Int[np.ndarray, " rows"]
 Clusters = Int[np.ndarray, " n"]
 
 FOLDS = 5
+FEWEST_TO_COARSEN = 64
 
 
 class Folds(NamedTuple):
@@ -43,6 +44,17 @@ def clusters_of(cases: Iterable[Iterable[Hashable]]) -> Clusters:
 def first_of_each(clusters: Clusters) -> Rows:
     """One row a cluster, in order: cases that are independent of each other."""
     return np.sort(np.unique(clusters, return_index=True)[1])
+
+
+def coarsened(clusters: Clusters) -> Clusters:
+    """Merge up to an eighth of the clusters into others, to leave a round number of them.
+
+    Resampling stays valid, and splits with different seeds then share their compiled bootstraps.
+    """
+    labels, ids = np.unique(clusters, return_inverse=True)
+    if (count := len(labels)) == len(ids) or count < FEWEST_TO_COARSEN:
+        return ids
+    return ids % (count - count % 2 ** (count.bit_length() - 4))
 
 
 def deal(order: Rows, clusters: Clusters, sizes: Sequence[int]) -> list[Rows]:

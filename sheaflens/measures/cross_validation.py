@@ -10,7 +10,7 @@ from core_jax import Interval, auc, bootstrap_unpaired_ratio
 from core_jax.sheaf import discrimination as core
 from core_jax.sheaf.refits import frames_of, refit
 from core_jax.stats.comparisons import threshold_accuracy
-from core_jax.stats.splits import Folds, beside_folds, clusters_of, folds, interleaved
+from core_jax.stats.splits import Folds, beside_folds, clusters_of, coarsened, folds, interleaved
 from sheaflens.measures.discrimination import FEWEST_NEGATIVES, ratio_and_auc
 from sheaflens.measures.grid import Cells, Grid
 from sheaflens.results.details.discrimination import FoldDetails
@@ -53,13 +53,14 @@ def cross_validate(grid: Grid) -> Cells[CrossValidation]:
     partners = np.stack([core.partners_of(fold) for fold in clusters])
     scores = core.scores_on(frames, *grid.everything, tested)
     matched, mismatched = jax.device_get(core.pair_energies(fits, scores, partners))
+    sets = grid.resampled(tested)
     options = {"key": grid.key, "n_resamples": grid.resamples}
-    random = core.discriminate(matched, mismatched, pool=True, clusters=clusters.ravel(), **options)  # type: ignore[arg-type]
+    random = core.discriminate(matched, mismatched, pool=True, clusters=sets, **options)  # type: ignore[arg-type]
     random, count = jax.device_get(random), len(np.unique(clusters))
     enough, notes = others.size >= FEWEST_NEGATIVES, ()
     if enough:
         apart = np.asarray(core.energies_of(fits, frames, *grid.held_out_negatives, others))
-        labels = (clusters_of(grid.sentences[1])[others].ravel(), clusters.ravel())
+        labels = (coarsened(clusters_of(grid.sentences[1])[others].ravel()), sets)
         cases = (np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (apart, matched))
         ratios = jax.device_get(bootstrap_unpaired_ratio(*cases, clusters=labels, **options))  # type: ignore[arg-type]
     elif given := len(grid.sentences[1]):

@@ -85,9 +85,9 @@ def measure_discrimination(grid: Grid) -> Cells[HeldOut]:
         first, second = sides(grid.split.held_out[: len(clusters)])
         near, far = word_distances(word_counts(first + second), partners)
         matched, mismatched = np.vstack([matched, near]), np.concatenate([mismatched, far[None]])
-    terms = core.pair_terms(matched, mismatched)
+    terms, sets = core.pair_terms(matched, mismatched), grid.resampled(np.s_[grid.n_fitted :])
     found, shares = jax.device_get(
-        (core.from_terms(terms, grid.key, grid.resamples, clusters), terms[0])
+        (core.from_terms(terms, grid.key, grid.resamples, sets), terms[0])
     )
     wins = core.wins(matched, mismatched)
     gains = sign_flips(wins - wins[-1], clusters, grid.key)

@@ -17,7 +17,7 @@ from core_jax import SheafFit
 from core_jax.batches import joined, stacked
 from core_jax.sheaf.fit import Choice, fit_choices
 from core_jax.sheaf.refits import Frames, Refits, on_axes, pairings, refit, widened
-from core_jax.stats.splits import Clusters, clusters_of
+from core_jax.stats.splits import Clusters, clusters_of, coarsened
 from sheaflens.measures.nulls import rank_test, study_keys
 from sheaflens.measures.pairs import PairVectors
 from sheaflens.measures.splits import PairSplit
@@ -85,6 +85,10 @@ class Grid:
     def clusters(self) -> Clusters:
         """Of `everything`: equal for pairs that are linked by shared sentences."""
         return clusters_of(self.sentences[0])
+
+    def resampled(self, rows: Any) -> Clusters:
+        """The sets in which a bootstrap draws these rows of `everything`."""
+        return coarsened(self.clusters[rows].ravel())
 
     @cached_property
     def frame(self) -> Frames:

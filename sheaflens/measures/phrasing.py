@@ -64,7 +64,7 @@ def measure_phrasing(grid: Grid) -> Cells[Phrasing]:
         grid.held_out_scores,
         *grid.held_out,
         key=grid.key,
-        clusters=grid.clusters[grid.n_fitted :],
+        clusters=grid.resampled(np.s_[grid.n_fitted :]),
         n_resamples=grid.resamples,
     )
 

@@ -53,12 +53,12 @@ class Stability:
     def _answer(self, name: str, overlap: float, drawn: Float[np.ndarray, " orders"]) -> Answer:
         null = drawn[1:].mean()
         size = (
-            f"Two fits on separate sets of {self.pairs:,} pairs share {overlap:.2f} of it, and "
-            f"fits on scrambled pairs {null:.2f}."
+            f"Two fits on separate sets of {self.pairs:,} pairs share {overlap:.3f} of it, and "
+            f"fits on scrambled pairs {null:.3f}."
         )
         if overlap < STABLE:
             size += " That is under half, so its single directions mean little."
-        question = f"Do other paraphrases give the same {ENDS[name]}, more than scrambled ones do?"
+        question = f"Do separate fits agree on {ENDS[name]} more than fits on scrambled pairs do?"
         large = overlap >= LARGE_RATIO * null
         return judge(question, [scrambled_test(drawn)], size=size, large=large)
 
@@ -74,7 +74,10 @@ def measure_stability(grid: Grid, by_size: bool = False) -> Cells[Stability]:
         bootstrap_unpaired_ratio(
             *(content_energies(grid.refits, x) for x in scores),
             key=grid.key,
-            clusters=(grid.clusters[grid.n_fitted :], grid.clusters[: grid.n_fitted]),
+            clusters=(
+                grid.resampled(np.s_[grid.n_fitted :]),
+                grid.resampled(np.s_[: grid.n_fitted]),
+            ),
             n_resamples=grid.resamples,
         )
     )

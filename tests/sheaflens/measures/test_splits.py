@@ -12,7 +12,7 @@ import sheaflens as sl
 from core_jax.sheaf.discrimination import partners_of
 from core_jax.sheaf.spectrum import jackknife_subsets
 from core_jax.sheaf.stability import halves
-from core_jax.stats.splits import beside_folds, clusters_of, folds
+from core_jax.stats.splits import beside_folds, clusters_of, coarsened, folds
 from sheaflens.measures.facts import split_facts
 from sheaflens.measures.splits import choose_pairs, split_pairs, split_rows
 
@@ -58,6 +58,7 @@ def test_no_sentence_is_on_both_sides_of_any_split(seed, shuffle):
         assert texts(pairs, trained).isdisjoint(texts(pairs, tested) | texts(negatives, wrong))
     for kept in jackknife_subsets(key, clusters, 80, 5):
         assert len(set(clusters[kept]) & set(np.delete(clusters, kept))) <= 1  # one may be cut
+    assert (coarsened(clusters) == coarsened(clusters)[clusters]).all()
     assert (clusters[partners_of(clusters)] != clusters).all()
 
 
