@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
@@ -141,15 +141,3 @@ def _fragility(kept: Hits, against_random: Mapping[str, float]) -> Fragility:
     else:
         verdict = "fragile" if spared else "collapsed"
     return Fragility(verdict, int(baseline.sum()), collapsed, spared)
-
-
-def score_variants(findings: Any, variants: Any, rows: Rows, answers: Any, seed: int) -> None:
-    """Until reproduce has moved."""
-    kept = score_continuations(findings, rows, answers, jax.random.key(seed))
-    findings.take(compare_facts(kept, variants).part())
-
-
-def score_continuations(findings: Any, rows: Rows, answers: Any, key: PRNGKeyArray) -> Hits:
-    """Until reproduce has moved."""
-    findings.take((scores := score_texts(findings.model, rows, answers, key)).part())
-    return scores.kept

@@ -241,12 +241,3 @@ def subspace_origin(model: Model, subspace: Subspace) -> Origin:
     if known is None or known.site == here.site:
         return known or here
     return replace(known, layer=here.layer, place=here.place, token_norm=None)
-
-
-def __getattr__(name: str) -> Any:
-    """Until the last callers import these from running.extraction."""
-    if name not in ("Style", "read_style", "steering_vector"):
-        raise AttributeError(name)
-    from sheaflens.running import extraction
-
-    return getattr(extraction, name)
