@@ -6,6 +6,7 @@ to one random model of GPT-2's depth. Those for larger models are only parsed.
 
 import csv
 import doctest
+import json
 import re
 import shlex
 from contextlib import chdir
@@ -32,6 +33,7 @@ SMALLER = {
     "audit": "--prompts 10 --nulls 19 --no-evidence",
     "steer": "--n-prompts 20 --max-new-tokens 2",
     "lens": "--prompts 40 --random 19 --probes 1",
+    "locate": "--prompts 8 --random 19 --positions end",
     "topology": "--points 20 --draws 39",
     "reproduce": "--quick --only spectrum",
 }
@@ -87,6 +89,12 @@ def newcomer(page, stand_in, tmp_path, monkeypatch):
     write_table("my_styles.csv", [("target", "source"), *sl.read_pairs()[:20]])
     prompts = [(f"{n} [[cue:red]] cars and {n % 7} red", "ab"[n % 2]) for n in range(40)]
     write_table("prompts.csv", [("prompt", "label"), *prompts])
+    twins = [
+        {"prompt": f"{n} red cars and {n % 7} red", "corrupt": f"{n} red vans and {n % 7} red"}
+        for n in range(40)
+    ]
+    rows = [json.dumps(row | {"answer": "cars", "wrong": "vans"}) for row in twins]
+    Path("pairs.jsonl").write_text("\n".join(rows))
 
     def download(name, *source):
         return files.SAMPLES / ("facts.tsv" if name == "counterfact" else "pairs.tsv")
