@@ -20,7 +20,7 @@ COLD_ANALYZE_SECONDS = 18  # on an H100
 # Figures that the same pairs decide, whatever is drawn at random.
 COMPARED = ("spectrum.top_share", "spectrum.trace", "discrimination.ratio", "discrimination.auc")
 # The other benchmarks that hold the GPU's targets for refits and batches of fits.
-FITS = (("restriction", "--widths", "4096"), ("laplacian", "--k", "128"))
+FITS = (("restriction", "--only-refits"), ("laplacian", "--k", "128"))
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -201,7 +202,7 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
             r"Expected `(\w+)[^`]*`(.*?)(, got `.*?`)?( - at `\$\.(\w+).*)?", str(error)
         )
         if found is None:
-            raise InputError(f"{name} cannot be {value!r}: {error}.") from None
+            raise InputError(f"{name} cannot be {reprlib.repr(value)}: {error}.") from None
         wanted = KINDS.get(found[1], found[1]) + found[2]
         key, value = (found[5], value[found[5]]) if found[5] else (name, value)
-        raise InputError(f"{key} takes {wanted}, not {value!r}.") from None
+        raise InputError(f"{key} takes {wanted}, not {reprlib.repr(value)}.") from None
