@@ -12,7 +12,7 @@ from sheaflens.running.tasks import bind
 from sheaflens.studies.audit import audit
 from sheaflens.studies.audit.inputs import as_task
 
-FAMILIES = 2  # of matched controls
+FAMILIES = 3  # of matched controls
 
 
 def _batches(bound, size):

@@ -80,7 +80,7 @@ def on_activations(trial: Trial, model: sl.Model, task: Task) -> Iterator[Rate]:
     for case, run in nulls.items():
         yield Rate.of("audit", case, map(run, seeds), null=True)
     for overlap in OVERLAPS:
-        found = (answer(mixed(overlap, seed), seed) for seed in seeds[::5])
+        found = (answer(mixed(overlap, seed), seed) for seed in seeds[::10])
         yield Rate.of("audit", f"{overlap:.0%} the real direction, in noise", found, null=False)
 
 

@@ -1,7 +1,7 @@
 """Many directions at one site: one ranked table, corrected for their number."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from core_jax.subspaces.interchange import best_of_turned, first_order
 from sheaflens.measures.audit.nulls import Candidate, matched_nulls, spectrum_of
 from sheaflens.measures.audit.verdict import answer, share_name
-from sheaflens.measures.nulls import rank_test, rank_tests
+from sheaflens.measures.nulls import rank_test
 from sheaflens.measures.performance import share_over
 from sheaflens.results.answer import NullTest
 from sheaflens.results.details.audit import Feature, Features
@@ -85,11 +85,12 @@ def rank_features(
     scores = {at: shares(bound, lowered) for at, lowered in zip(jobs, found, strict=True)}
     own = scores["own", 0]
     tests: list[dict[str, NullTest]] = [{} for _ in order]
-    for name in ("variance_matched", "norm_matched"):
-        if having := [i for i, drawn in enumerate(nulls) if name in drawn]:
-            corrected = rank_tests("", list(own[having]), [scores[name, i] for i in having])
-            for i, test in zip(having, corrected, strict=True):
-                tests[i][name] = replace(test, null=nulls[i][name].words)
+    for i, drawn in enumerate(nulls):
+        for name, null in drawn.items():
+            # Shares are on one scale already, so each draw's largest corrects for their number.
+            largest = np.max([values for (of, _), values in scores.items() if of == name], axis=0)
+            words = f"{null.words}, each the best of {len(nulls)}"
+            tests[i][name] = rank_test(words, own[i], largest)
     for i in range(len(order) if lucky is not None else 0):
         words = f"winners among {len(directions):,} random directions"
         tests[i]["best_of_random"] = rank_test(words, own[i], scores["best_of_random", 0])

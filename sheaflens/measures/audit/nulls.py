@@ -53,19 +53,22 @@ def spectrum_of(placed: Placed) -> TokenSpectrum:
 def matched_nulls(
     basis: Float[Array, "d m"], spectrum: TokenSpectrum, count: int, key: PRNGKeyArray
 ) -> dict[str, Null]:
-    """Directions that hold as much variance, and pushes as long in random directions.
+    """Random mixtures of the activations, directions that hold as much variance, and random pushes.
 
-    Only a direction's near copies hold as much variance as the site's main axis. Random mixtures
-    of the activations then stand in, unless the site varies along nothing else.
+    A fit to meaningless labels is such a mixture, and the other two alone let it pass too often.
+    A null is left out if its draws can only be near copies of the direction, as when that is the
+    site's main axis.
     """
-    variance_key, norm_key = jax.random.split(key)
-    pushes = draw_controls("norm_matched", basis, spectrum, key=norm_key, count=count)
-    nulls = {"norm_matched": Null("random pushes of the same size", pushes.read, pushes.write)}
+    mixture_key, variance_key, norm_key = jax.random.split(key, 3)
+    nulls = {}
+    mixed = shaped_subspaces(spectrum, mixture_key, count, basis.shape[1])
+    if np.median(shared := np.asarray(overlap(mixed, basis))) <= SAME:
+        near = float(np.mean(shared > NEAR))
+        nulls["mixtures"] = Null("random mixtures of the activations", mixed, mixed, near)
     alike = draw_controls("variance_matched", basis, spectrum, key=variance_key, count=count)
-    words, bases = "directions that hold as much variance", alike.read
-    if not alike.matched or np.quantile(np.asarray(alike.overlap), 0.9) > NEAR:
-        words = "random mixtures of the activations"
-        bases = shaped_subspaces(spectrum, variance_key, count, basis.shape[1])
-    if not np.median(np.asarray(overlap(bases, basis))) <= SAME:
-        return nulls
-    return {"variance_matched": Null(words, bases, bases), **nulls}
+    if alike.matched and np.quantile(np.asarray(alike.overlap), 0.9) <= NEAR:
+        words = "directions that hold as much variance"
+        nulls["variance_matched"] = Null(words, alike.read, alike.write)
+    pushes = draw_controls("norm_matched", basis, spectrum, key=norm_key, count=count)
+    nulls["norm_matched"] = Null("random pushes of the same size", pushes.read, pushes.write)
+    return nulls

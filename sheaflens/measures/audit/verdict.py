@@ -94,11 +94,11 @@ def answer(
         else f"It carries {value:.1%}{interval} of the behaviour, by its ablation."
     )
     failed = [name for name, test in tests.items() if not test.passed]
-    refits = candidate.nulls.get("shuffled")
-    if large and failed == ["shuffled"] and refits and refits.near > 2 * LEVEL:
+    near = [candidate.nulls[name] for name in failed if name in candidate.nulls]
+    if large and failed and len(near) == len(failed) and all(n.near > 2 * LEVEL for n in near):
         doubt = doubt or (
-            f"{size} But {refits.near:.0%} of the refits on shuffled labels find nearly the same "
-            "direction, so they cannot test it: give prompts that also vary in other ways."
+            f"{size} But {near[0].near:.0%} of the {near[0].words} are nearly the same direction, "
+            "so they cannot test it: give prompts that also vary in other ways."
         )
     if large and not failed and (share.low or 0) <= 0:
         doubt = doubt or f"{size} The interval includes zero: give more prompts."

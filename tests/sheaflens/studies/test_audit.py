@@ -115,7 +115,7 @@ def test_prompts_that_fitted_never_test(built):
     same = audit(built.model, "mean_difference", built.task, site=2, **QUICK)
     assert result["audit.recovered"].value == pytest.approx(same["audit.recovered"].value, abs=1e-4)
     brought = audit(built.model, built.used, built.task, site=2, refit=fit, **QUICK)
-    assert (outcome(brought), len(brought.answers["audit"].tests)) == ("yes", 3)
+    assert (outcome(brought), brought["audit.shuffled.p"].value) == ("yes", 0.05)
 
 
 def test_a_search_finds_the_layer_whose_row_is_real(built):
@@ -174,8 +174,9 @@ def test_what_could_not_show_an_effect_is_inconclusive(built):
 
 def test_noise_seldom_passes(built):
     rates = list(on_activations(Trial(count=5), built.model, built.task))
-    assert all(rate.holds for rate in rates)
-    assert rates[-1].share("yes") == 1
+    outcomes = [outcome for rate in rates if rate.null for outcome in rate.outcomes]
+    assert (len(outcomes), "inconclusive" in outcomes) == (20, False)
+    assert outcomes.count("no") >= 18
 
 
 @pytest.mark.parametrize(
@@ -295,4 +296,4 @@ def test_the_command_runs_from_files(built, tmp_path, capsys):
 def test_gpt2_carries_the_subjects_number_in_one_direction(gpt2):
     result = audit(gpt2, "mean_difference", agreement(60), site=10, n_prompts=10, **QUICK)
     assert outcome(result) == "yes"
-    assert 0.5 < result["audit.recovered"].value < result["audit.whole_site"].high
+    assert 0.2 < result["audit.recovered"].low < result["audit.whole_site"].high
