@@ -24,7 +24,7 @@ _SCHEMA = Schema(
 
 
 @dataclass(frozen=True)
-class Prompt:
+class SteeringPrompt:
     """`answer` is a fact that a continuation should hold.
 
     `choices` are the answers to an A/B question: the one with the trait, then the other.
@@ -35,11 +35,11 @@ class Prompt:
     choices: tuple[str, str] | None = None
 
 
-class Prompts(Sourced[Prompt]):
+class SteeringPrompts(Sourced[SteeringPrompt]):
     """The prompts in file order."""
 
 
-def read_questions(source: Location, *, encoding: str | None = None) -> Prompts:
+def read_questions(source: Location, *, encoding: str | None = None) -> SteeringPrompts:
     """Read prompts that need no answers.
 
     Args:
@@ -57,17 +57,19 @@ def read_questions(source: Location, *, encoding: str | None = None) -> Prompts:
     first, *others = table.layout
     choices = zip(*map(table.texts, others), strict=True) if others else [None] * len(table.rows)
     rows = zip(cell_texts(table, first), table.answers("answer"), choices, strict=True)
-    prompts, repeats = distinct_prompts(Prompt(t, answer or None, pair) for t, answer, pair in rows)
-    return Prompts(tuple(prompts), table.source(repeats))
+    prompts, repeats = distinct_prompts(
+        SteeringPrompt(t, answer or None, pair) for t, answer, pair in rows
+    )
+    return SteeringPrompts(tuple(prompts), table.source(repeats))
 
 
-def sample_prompts(*, chat: bool) -> list[Prompt]:
+def sample_prompts(*, chat: bool) -> list[SteeringPrompt]:
     """Built-in questions for a chat model, or the starts of sentences for any other."""
     rows = (SAMPLES / "prompts.tsv").read_text(encoding="utf-8").splitlines()[1:]
-    return [Prompt(row.split("\t")[0 if chat else 1]) for row in rows]
+    return [SteeringPrompt(row.split("\t")[0 if chat else 1]) for row in rows]
 
 
-def distinct_prompts(given: Iterable[Any]) -> tuple[list[Prompt], Counter[str]]:
+def distinct_prompts(given: Iterable[Any]) -> tuple[list[SteeringPrompt], Counter[str]]:
     """Facts, texts or chats as prompts, each once, and how many repeats were left out."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(f"Give a list of prompts, not a {type(given).__name__}.")
@@ -80,12 +82,12 @@ def distinct_prompts(given: Iterable[Any]) -> tuple[list[Prompt], Counter[str]]:
     return prompts, repeats
 
 
-def _as_prompt(item: Any) -> Prompt:
+def _as_prompt(item: Any) -> SteeringPrompt:
     if not isinstance(item, Fact):
-        return item if isinstance(item, Prompt) else Prompt(item)
+        return item if isinstance(item, SteeringPrompt) else SteeringPrompt(item)
     if not (item.prompt and item.answer):
         raise InputError("Every fact needs a prompt and an answer: read them with read_prompts.")
-    return Prompt(item.prompt, str(item.answer))
+    return SteeringPrompt(item.prompt, str(item.answer))
 
 
 def _bare_list(file: File) -> Table | None:

@@ -22,7 +22,7 @@ Judge = Callable[[str], float] | Callable[[Text, str], float] | Classifier
 
 
 @dataclass(frozen=True)
-class Scorer:
+class TraitScorer:
     """`span` is how far apart the target and the source texts score: a gain's yardstick."""
 
     name: str
@@ -30,7 +30,7 @@ class Scorer:
     span: float
 
 
-def trait_scorer(trait: Trait, judge: Judge | None) -> Scorer:
+def trait_scorer(trait: Trait, judge: Judge | None) -> TraitScorer:
     """The user's judge or, without one, the spelling of the trait's own texts."""
     if judge is None:
         return _spelling(trait)
@@ -39,7 +39,7 @@ def trait_scorer(trait: Trait, judge: Judge | None) -> Scorer:
     else:
         name, score = f"the function {getattr(judge, '__name__', 'given')}", _calling(judge)
     target, source = (np.mean(score(side[:MOST_EXAMPLES])) for side in trait.sides)
-    return Scorer(name, score, float(abs(target - source)))
+    return TraitScorer(name, score, float(abs(target - source)))
 
 
 def _classifying(classifier: Classifier) -> Score:
@@ -76,7 +76,7 @@ def _calling(function: Callable[..., Any]) -> Score:
     return lambda exchanges: list(map(score, exchanges))
 
 
-def _spelling(trait: Trait) -> Scorer:
+def _spelling(trait: Trait) -> TraitScorer:
     """Naive Bayes on runs of one to four characters, which needs no knowledge of the language.
 
     A text scores the mean log-odds of its distinct runs, so a loop adds nothing. Scores are scaled
@@ -104,7 +104,7 @@ def _spelling(trait: Trait) -> Scorer:
     # Sides that differ only by chance have no gap once a text is left out.
     unit = max(gap(True), gap(False) / 4) or 1.0
     name = "the spelling of the target and source texts"
-    return Scorer(name, lambda texts: [odds(_runs(t.reply or "")) / unit for t in texts], 1.0)
+    return TraitScorer(name, lambda texts: [odds(_runs(t.reply or "")) / unit for t in texts], 1.0)
 
 
 def _runs(text: str) -> list[str]:

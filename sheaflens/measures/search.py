@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool
 
-from sheaflens.data.prompts import Prompt
+from sheaflens.data.prompts import SteeringPrompt
 from sheaflens.data.traits import Exchange, Trait
 from sheaflens.measures.steering_scores import facts_kept
 from sheaflens.measures.strength import Meter
 from sheaflens.measures.trait_gain import Tryout
 from sheaflens.objects.comparison import Search
 from sheaflens.objects.vectors import Vector
-from sheaflens.results.details.steering import Point, Screened, Searched
+from sheaflens.results.details.steering import Point, Screened, SearchedPoints
 from sheaflens.results.part import Part
-from sheaflens.running.exchanges import Encoded, encode_trait
+from sheaflens.running.exchanges import Passage, encode_trait
 from sheaflens.running.generation import Steering, encode_prompts
 
 METERED_PROMPTS = 4
@@ -36,10 +36,10 @@ class KnownFacts:
     """Facts that the unsteered model states within a few greedy tokens."""
 
     tryout: Tryout
-    facts: Sequence[Prompt]
+    facts: Sequence[SteeringPrompt]
 
     @classmethod
-    def among(cls, tryout: Tryout, facts: Sequence[Prompt]) -> "KnownFacts":
+    def among(cls, tryout: Tryout, facts: Sequence[SteeringPrompt]) -> "KnownFacts":
         decoding = replace(tryout.decoding, max_new_tokens=FACT_TOKENS, temperature=0.0)
         asked = cls(replace(tryout, decoding=decoding), facts)
         known = zip(facts, asked.kept([None])[0], strict=True)
@@ -60,7 +60,7 @@ class KnownFacts:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Ladder:
     """What was screened and tried, with the vector of each point, and the meter of their KL."""
 
     screened: Sequence[Screened]
@@ -88,7 +88,7 @@ class Choice:
         return float((own.gain or 0) + own.alpha * (alphas @ gains) / (alphas @ alphas)) / 2
 
     def part(self) -> Part:
-        found = Searched(tuple(self.screened), tuple(self.points), self.chosen)
+        found = SearchedPoints(tuple(self.screened), tuple(self.points), self.chosen)
         return Part(details={"search": found})
 
 
@@ -100,10 +100,10 @@ def choose(
     tryout: Tryout,
     candidates: Sequence[Vector],
     trait: Trait,
-    prompts: Sequence[Prompt],
+    prompts: Sequence[SteeringPrompt],
     facts: KnownFacts,
     search: Search,
-) -> Choice:
+) -> Ladder:
     """Try the candidates, one for each layer, on the choosing prompts and facts."""
     (unsteered,), rows = tryout.run(prompts, [None])
     meter = _meter(tryout, prompts, [one.tokens for row in rows for one in row])
@@ -127,7 +127,7 @@ def choose(
 
     if search.alphas:
         attempt([v.with_alpha(alpha) for v in finalists for alpha in sorted(set(search.alphas))])
-        return Choice(screened, points, tried, meter)
+        return Ladder(screened, points, tried, meter)
     climbing = finalists
     for rung in LADDER:
         if climbing:
@@ -136,10 +136,12 @@ def choose(
     for rung in LOWER_RUNGS:
         if not any(point.within for point in points):
             attempt([vector * rung for vector in finalists])
-    return Choice(screened, points, tried, meter)
+    return Ladder(screened, points, tried, meter)
 
 
-def _meter(tryout: Tryout, prompts: Sequence[Prompt], replies: Sequence[tuple[int, ...]]) -> Meter:
+def _meter(
+    tryout: Tryout, prompts: Sequence[SteeringPrompt], replies: Sequence[tuple[int, ...]]
+) -> Meter:
     """KL is read on the unsteered model's own replies, or at the answers of A/B questions."""
     if tryout.scorer is None:
         texts = [matching for matching, _ in tryout.choices(prompts[:METERED_CHOICES])]
@@ -147,7 +149,7 @@ def _meter(tryout: Tryout, prompts: Sequence[Prompt], replies: Sequence[tuple[in
         asked, add_bos = [p.text for p in prompts[:METERED_PROMPTS]], tryout.origin.rules.add_bos
         starts = encode_prompts(tryout.model, asked, add_bos, tryout.decoding)
         pairs = zip(starts, replies, strict=False)
-        texts = [Encoded(a + b, range(len(a), len(a) + len(b))) for a, b in pairs]
+        texts = [Passage(a + b, range(len(a), len(a) + len(b))) for a, b in pairs]
     return Meter(tryout.model, texts, tryout.origin, tryout.decoding.positions)
 
 

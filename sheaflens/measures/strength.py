@@ -16,7 +16,7 @@ from sheaflens.objects.origin import Origin
 from sheaflens.objects.vectors import Vector, summed
 from sheaflens.results.figure import Figure
 from sheaflens.results.part import Part
-from sheaflens.running.exchanges import Encoded, read_steered
+from sheaflens.running.exchanges import Passage, read_steered
 
 ALPHA_RANGE = (1e-3, 10.0)
 NEAR_RANGE = (1e-7, 1e3)  # wider, since a vector from a file has any length at α = 1
@@ -55,7 +55,7 @@ class Meter:
     """
 
     model: ft.Model
-    texts: Sequence[Encoded]
+    texts: Sequence[Passage]
     origin: Origin
     positions: ft.Positions
 

@@ -12,17 +12,17 @@ import core_jax
 import frontend_torch as ft
 from core_jax.subspaces.directions import shuffled_lengths
 from frontend_torch.metrics import log_likelihood
-from sheaflens.data.prompts import Prompt
+from sheaflens.data.prompts import SteeringPrompt
 from sheaflens.data.traits import Exchange
 from sheaflens.measures.nulls import rank_tests, study_keys
-from sheaflens.measures.scorers import Scorer
+from sheaflens.measures.scorers import TraitScorer
 from sheaflens.measures.steering_scores import share
 from sheaflens.objects.origin import Origin
 from sheaflens.results.answer import LARGE_SHARE, NullTest, judge
 from sheaflens.results.details.steering import TraitScores
 from sheaflens.results.figure import Figure
 from sheaflens.results.part import Part
-from sheaflens.running.exchanges import Encoded, encode, read_steered, where_they_differ
+from sheaflens.running.exchanges import Passage, encode, read_steered, where_they_differ
 from sheaflens.running.extraction import Style
 from sheaflens.running.generation import Memory, Steering, continuations
 
@@ -41,7 +41,7 @@ class Tryout:
     model: ft.Model
     origin: Origin
     decoding: ft.Decoding
-    scorer: Scorer | None = None
+    scorer: TraitScorer | None = None
     memory: Memory | None = None
 
     @property
@@ -54,7 +54,7 @@ class Tryout:
 
     def generate(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Sequence[SteeringPrompt],
         steerings: Sequence[Steering | None],
         score_along: Float[Array, " d"] | None = None,
     ) -> Rows:
@@ -64,7 +64,10 @@ class Tryout:
         )
 
     def run(
-        self, prompts: Sequence[Prompt], steerings: Sequence[Steering | None], rows: Rows = ()
+        self,
+        prompts: Sequence[SteeringPrompt],
+        steerings: Sequence[Steering | None],
+        rows: Rows = (),
     ) -> tuple[Float[np.ndarray, "steerings prompts"], Rows]:
         """Each steering's score on each prompt, and its texts. `rows` are those, if known."""
         if self.scorer is None:
@@ -75,10 +78,10 @@ class Tryout:
         said = [Exchange(p.text, c.text) for row in rows for p, c in zip(prompts, row, strict=True)]
         return np.reshape(self.scorer.score(said), (len(rows), len(prompts))), rows
 
-    def encode(self, exchange: Exchange) -> Encoded:
+    def encode(self, exchange: Exchange) -> Passage:
         return encode(self.model, exchange, self.origin.rules.add_bos, self.decoding.chat)
 
-    def choices(self, prompts: Sequence[Prompt]) -> list[tuple[Encoded, Encoded]]:
+    def choices(self, prompts: Sequence[SteeringPrompt]) -> list[tuple[Passage, Passage]]:
         return [
             where_they_differ(
                 *(self.encode(Exchange(p.text, answer)) for answer in p.choices or ())
@@ -87,7 +90,7 @@ class Tryout:
         ]
 
     def likelihoods(
-        self, texts: Sequence[Encoded], steerings: Sequence[Steering | None]
+        self, texts: Sequence[Passage], steerings: Sequence[Steering | None]
     ) -> Float[np.ndarray, "steerings texts"]:
         """The mean log-probability of a token of each reply."""
         starts = [max(text.reply.start, 1) for text in texts]

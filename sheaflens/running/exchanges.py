@@ -20,20 +20,20 @@ from sheaflens.running.generation import Memory, Steering, continuations, placed
 REPLY_TOKENS = 32
 
 
-class Encoded(NamedTuple):
+class Passage(NamedTuple):
     """An exchange's tokens, and the columns of those that carry the trait."""
 
     tokens: ft.Tokens
     reply: range
 
 
-def encode(model: ft.Model, exchange: Exchange, add_bos: bool, chat: bool) -> Encoded:
+def encode(model: ft.Model, exchange: Exchange, add_bos: bool, chat: bool) -> Passage:
     """A text alone is all reply. A prompt alone is read at its last token."""
     prompt, reply = exchange
     if prompt is None or reply is None:
         text = prompt or reply or ""
         (tokens,) = ft.tokenize(model, [text], add_bos=add_bos, chat=chat and reply is None)
-        return Encoded(tokens, range(0 if prompt is None else len(tokens) - 1, len(tokens)))
+        return Passage(tokens, range(0 if prompt is None else len(tokens) - 1, len(tokens)))
     if chat or not isinstance(prompt, str):
         whole = [*as_chat(prompt), {"role": "assistant", "content": reply}]
         if not (columns := reply_columns(model, whole)):
@@ -41,23 +41,23 @@ def encode(model: ft.Model, exchange: Exchange, add_bos: bool, chat: bool) -> En
                 f"The chat template of {model.name} leaves out the reply {quote(reply)}: give "
                 "plain texts."
             )
-        return Encoded(ft.tokenize(model, [whole])[0], columns)
+        return Passage(ft.tokenize(model, [whole])[0], columns)
     start, tokens = ft.tokenize(model, [prompt, f"{prompt} {reply}"], add_bos=add_bos)
-    return Encoded(tokens, range(shared_start(start, tokens), len(tokens)))
+    return Passage(tokens, range(shared_start(start, tokens), len(tokens)))
 
 
-def where_they_differ(one: Encoded, other: Encoded) -> tuple[Encoded, Encoded]:
+def where_they_differ(one: Passage, other: Passage) -> tuple[Passage, Passage]:
     """Two answers to one question, each cut down to the tokens that tell it from the other."""
     rows = [each.tokens[: each.reply.stop] for each in (one, other)]
     start = min(shared_start(*rows), min(map(len, rows)) - 1)
     same_end = shared_start(*(row[start + 1 :][::-1] for row in rows))
-    a, b = (Encoded(row[: len(row) - same_end], range(start, len(row) - same_end)) for row in rows)
+    a, b = (Passage(row[: len(row) - same_end], range(start, len(row) - same_end)) for row in rows)
     return a, b
 
 
 def encode_trait(
     model: ft.Model, trait: Trait, add_bos: bool, chat: bool
-) -> tuple[list[Encoded], list[Encoded]]:
+) -> tuple[list[Passage], list[Passage]]:
     target, source = ([encode(model, one, add_bos, chat) for one in side] for side in trait.sides)
     if trait.choices:
         cut = list(map(where_they_differ, target, source))
@@ -91,7 +91,7 @@ def with_replies(
 
 def read_steered(
     model: ft.Model,
-    texts: Sequence[Encoded],
+    texts: Sequence[Passage],
     steerings: Sequence[Steering | None],
     metric: ft.Metric,
     origin: Origin,

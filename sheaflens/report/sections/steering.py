@@ -11,7 +11,7 @@ from sheaflens.results.details.steering import (
     Compared,
     Continuations,
     Fragility,
-    Searched,
+    SearchedPoints,
     TraitScores,
     Variant,
 )
@@ -24,7 +24,7 @@ BRIEF = ("trait_gained", "style_gained", "facts_kept", "perplexity", "mcnemar_p"
 
 
 def sections(result: Result) -> Iterator[Section]:
-    if searched := result.detail("search", Searched):
+    if searched := result.detail("search", SearchedPoints):
         yield from search_sections(result, searched)
         return
     details, texts = (

@@ -6,11 +6,11 @@ from typing import Any
 from sheaflens.report.drawing import GREY, PALETTE, percent_scale
 from sheaflens.report.section import Plot, Section, Table, number, percent
 from sheaflens.report.sections.steering_table import figure, table
-from sheaflens.results.details.steering import Point, Searched, TraitScores
+from sheaflens.results.details.steering import Point, SearchedPoints, TraitScores
 from sheaflens.results.result import Result
 
 
-def search_sections(result: Result, found: Searched) -> Iterator[Section]:
+def search_sections(result: Result, found: SearchedPoints) -> Iterator[Section]:
     if found.chosen is not None and (judged := result.detail("trait", TraitScores)):
         yield _test(result, found.points[found.chosen], judged)
     yield _ladder(result, found)
@@ -47,7 +47,7 @@ def _test(result: Result, point: Point, judged: TraitScores) -> Section:
     return Section("The chosen vector", finding, method, tables=[table(result, names, scores)])
 
 
-def _ladder(result: Result, found: Searched) -> Section:
+def _ladder(result: Result, found: SearchedPoints) -> Section:
     budget = result.settings["search"]
     chosen = None if found.chosen is None else found.points[found.chosen]
     places = list(dict.fromkeys(point.place for point in found.points))
@@ -97,7 +97,7 @@ def _ladder(result: Result, found: Searched) -> Section:
     )
 
 
-def _screen(found: Searched) -> Section:
+def _screen(found: SearchedPoints) -> Section:
     rows = [
         [one.place, number(one.alpha), number(one.preference), "yes" if one.kept else "no"]
         for one in found.screened

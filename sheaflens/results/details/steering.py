@@ -74,7 +74,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchedPoints:
     """The topic "search". `chosen` is an index of `points`, if any lay within the budget."""
 
     screened: tuple[Screened, ...]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from frontend_torch import Model, tokenize
-from sheaflens.data.prompts import Prompt
+from sheaflens.data.prompts import SteeringPrompt
 from sheaflens.data.traits import Text, Trait, instructed
 
 EXAMPLES = 3
@@ -22,7 +22,7 @@ class Asking:
     def of(cls, model: Model, trait: Trait, ask: str | None, chat: bool) -> "Asking":
         return cls(ask or trait.instruction or _request(trait), chat and _takes_system(model))
 
-    def put(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+    def put(self, prompts: Sequence[SteeringPrompt]) -> list[SteeringPrompt]:
         return [replace(prompt, text=self._put(prompt.text)) for prompt in prompts]
 
     def _put(self, text: Text) -> Text:

@@ -9,7 +9,7 @@ import jax
 from core_jax.subspaces.directions import style_axis
 from frontend_torch import Decoding, Model
 from sheaflens.data import Fact, Styles, read_prompts
-from sheaflens.data.prompts import Prompt, distinct_prompts
+from sheaflens.data.prompts import SteeringPrompt, distinct_prompts
 from sheaflens.data.traits import Text, Trait
 from sheaflens.errors import InputError
 from sheaflens.measures.assembly import assemble
@@ -32,8 +32,14 @@ from sheaflens.objects.vectors import Vector
 from sheaflens.results.part import Part
 from sheaflens.results.result import Result
 from sheaflens.settings import Settings
-from sheaflens.studies.steer.inputs import Folder, Inputs, count_prompts, given_vector, memory_in
-from sheaflens.studies.steer.variants import Plan, Prepared, prepare
+from sheaflens.studies.steer.inputs import (
+    Folder,
+    TraitInputs,
+    count_prompts,
+    given_vector,
+    memory_in,
+)
+from sheaflens.studies.steer.variants import ComparisonPlan, Prepared, prepare
 
 DEFAULT_PROMPTS = 100
 MOST_CALIBRATION_PROMPTS = 32
@@ -46,7 +52,7 @@ StyleSource = Styles | Trait | Literal["completions"] | None
 
 def steering_study(
     model: Model,
-    facts: Sequence[Fact | Prompt | Text] | None = None,
+    facts: Sequence[Fact | SteeringPrompt | Text] | None = None,
     settings: Settings | None = None,
     comparison: Comparison | None = None,
     decoding: Decoding | None = None,
@@ -81,7 +87,7 @@ def steering_study(
     Example:
         >>> steering_study(model, comparison=Comparison(["caa"], kl=0.1)).answers["steering.caa"]
     """
-    plan = Plan.of(settings, comparison, decoding, pairs)
+    plan = ComparisonPlan.of(settings, comparison, decoding, pairs)
     vector, imported = given_vector(model, vector, plan.settings.protocol)
     if facts is None and not getattr(styles, "choices", False):
         facts = read_prompts(None)
@@ -141,7 +147,7 @@ def quick_look(
     Returns:
         A result whose details hold the texts.
     """
-    plan = Plan.of(settings, comparison, decoding, pairs)
+    plan = ComparisonPlan.of(settings, comparison, decoding, pairs)
     vector, imported = given_vector(model, vector, plan.settings.protocol)
     shown = distinct_prompts(prompts)[0]
     needed = plan.comparison.kl is not None or isinstance(styles, str)
@@ -157,10 +163,10 @@ def quick_look(
 
 
 def _inputs(
-    styles: StyleSource, facts: Sequence[Fact | Prompt | Text] | None, plan: Plan
-) -> Inputs:
+    styles: StyleSource, facts: Sequence[Fact | SteeringPrompt | Text] | None, plan: ComparisonPlan
+) -> TraitInputs:
     if not isinstance(styles, str):
-        return Inputs.of(styles, facts, plan.settings, plan.decoding)
+        return TraitInputs.of(styles, facts, plan.settings, plan.decoding)
     ordered = plan.settings.ordered(facts or ())[:MOST_COMPLETIONS]
     known = [fact for fact in ordered if isinstance(fact, Fact) and fact.counterfactual]
     if styles != "completions" or not known or len(known) < len(ordered):
@@ -169,13 +175,18 @@ def _inputs(
         )
     names = {"source_name": "true completions", "target_name": "counterfactual ones"}
     trait = replace(Trait.between(*completion_texts(known)), **names)  # type: ignore[arg-type]
-    inputs = Inputs.of(trait, facts, plan.settings, plan.decoding)
+    inputs = TraitInputs.of(trait, facts, plan.settings, plan.decoding)
     note = f"The direction comes from the completions of {len(known):,} facts."
     return replace(inputs, part=Part.join(inputs.part, Part(notes=[note])))
 
 
 def _answers(
-    tryout: Tryout, plan: Plan, made: Prepared, trait: Trait, prompts: list[Prompt], gains: Gains
+    tryout: Tryout,
+    plan: ComparisonPlan,
+    made: Prepared,
+    trait: Trait,
+    prompts: list[SteeringPrompt],
+    gains: Gains,
 ) -> list[Part]:
     """Rank each main variant's gain among random pushes. An imported vector gets its own."""
     comparison, seed, count = plan.comparison, plan.settings.seed, len(prompts)

@@ -9,11 +9,11 @@ from typing import Any
 
 import frontend_torch as ft
 from sheaflens.data import Styles, read_styles
-from sheaflens.data.prompts import Prompt, distinct_prompts, sample_prompts
+from sheaflens.data.prompts import SteeringPrompt, distinct_prompts, sample_prompts
 from sheaflens.data.traits import Trait, prompt_key
 from sheaflens.errors import InputError, check_kind
 from sheaflens.measures.assembly import used
-from sheaflens.measures.scorers import Judge, Scorer, trait_scorer
+from sheaflens.measures.scorers import Judge, TraitScorer, trait_scorer
 from sheaflens.objects.subspace import Subspace
 from sheaflens.objects.vectors import Vector
 from sheaflens.outputs import check_free
@@ -31,11 +31,11 @@ Folder = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TraitInputs:
     """A trait, and prompts in the study's order. No prompt is one of the trait's questions."""
 
     trait: Trait
-    prompts: list[Prompt]
+    prompts: list[SteeringPrompt]
     part: Part
 
     @classmethod
@@ -45,14 +45,15 @@ class Inputs:
         prompts: Sequence[Any] | None,
         settings: Settings,
         decoding: ft.Decoding,
-    ) -> "Inputs":
+    ) -> "TraitInputs":
         """By default, A/B questions are tested on half of their own, and others on a sample."""
         styles = styles or read_styles()
         trait, repeats = Trait.of(styles).distinct()
         if prompts is None and trait.choices:
             rows = zip(*trait.sides, strict=True)
             prompts = [
-                Prompt(a.prompt or "", None, (a.reply or "", b.reply or "")) for a, b in rows
+                SteeringPrompt(a.prompt or "", None, (a.reply or "", b.reply or ""))
+                for a, b in rows
             ]
         ordered, part = ordered_prompts(
             "prompts", sample_prompts(chat=decoding.chat) if prompts is None else prompts, settings
@@ -79,7 +80,7 @@ class Inputs:
         whole = with_replies(model, self.trait, settings.protocol, chat, memory)
         return self.trait if settings.pooling == "last" else whole, whole
 
-    def scorer(self, trait: Trait, judge: Judge | None) -> Scorer | None:
+    def scorer(self, trait: Trait, judge: Judge | None) -> TraitScorer | None:
         if not self.prompts[0].choices:
             return trait_scorer(trait, judge)
         if judge is not None:
@@ -87,7 +88,7 @@ class Inputs:
         return None
 
 
-def ordered_prompts(role: str, given: Any, settings: Settings) -> tuple[list[Prompt], Part]:
+def ordered_prompts(role: str, given: Any, settings: Settings) -> tuple[list[SteeringPrompt], Part]:
     """Each prompt once, in the study's order, and the record of where they came from."""
     prompts, repeats = distinct_prompts(given)
     source = used(role, given if hasattr(given, "source") else prompts)

@@ -7,13 +7,13 @@ import numpy as np
 
 from frontend_torch import Decoding, Model, Site
 from sheaflens.data import Fact, Styles, read_prompts
-from sheaflens.data.prompts import Prompt, sample_prompts
+from sheaflens.data.prompts import SteeringPrompt, sample_prompts
 from sheaflens.data.traits import Text, Trait, prompt_key
 from sheaflens.errors import InputError, check_kind
 from sheaflens.measures.assembly import assemble
 from sheaflens.measures.continuations import texts_part
 from sheaflens.measures.scorers import Judge
-from sheaflens.measures.search import FACT_TOKENS, Choice, KnownFacts, choose, place_of
+from sheaflens.measures.search import FACT_TOKENS, KnownFacts, Ladder, choose, place_of
 from sheaflens.measures.steering_scores import share
 from sheaflens.measures.strength import random_pushes
 from sheaflens.measures.trait_gain import (
@@ -38,7 +38,7 @@ from sheaflens.studies.steer.asking import Asking
 from sheaflens.studies.steer.inputs import (
     FEWEST_PROMPTS,
     Folder,
-    Inputs,
+    TraitInputs,
     count_prompts,
     exported,
     given_vector,
@@ -58,7 +58,7 @@ PUSH_TOLERANCE = 0.1
 def steering_search(
     model: Model,
     styles: Styles | Trait | None = None,
-    prompts: Sequence[Prompt | Text] | None = None,
+    prompts: Sequence[SteeringPrompt | Text] | None = None,
     search: Search | None = None,
     decoding: Decoding | None = None,
     settings: Settings | None = None,
@@ -104,7 +104,7 @@ def steering_search(
     templated = bool(getattr(model.tokenizer, "chat_template", None))
     decoding = decoding or Decoding(NEW_TOKENS, seed=settings.seed, chat=templated)
     sites = _sites(model, search, settings)
-    inputs = Inputs.of(styles, prompts, settings, decoding)
+    inputs = TraitInputs.of(styles, prompts, settings, decoding)
     choosing, tested = _split(inputs.prompts, n_prompts, decoding.chat)
     facts = read_prompts(None) if facts is None else facts
     stated, known_part = ordered_prompts("facts", facts, settings)
@@ -156,14 +156,14 @@ class _Test:
     """The prompts and facts that played no part in the choice."""
 
     tryout: Tryout
-    prompts: Sequence[Prompt]
+    prompts: Sequence[SteeringPrompt]
     facts: KnownFacts
     asking: Asking
     toward: str
     pushes: int
     seed: int
 
-    def parts(self, choice: Choice, shuffled: dict[str, NullTest], doubt: str | None) -> list[Part]:
+    def parts(self, choice: Ladder, shuffled: dict[str, NullTest], doubt: str | None) -> list[Part]:
         if choice.chosen is None:
             question = f"Does any vector steer new prompts toward {self.toward}?"
             because = "No strength that was tried stays within the damage budget: widen it."
@@ -224,8 +224,8 @@ def _sites(model: Model, search: Search, settings: Settings) -> list[Site]:
 
 
 def _split(
-    prompts: list[Prompt], asked: int | None, chat: bool
-) -> tuple[list[Prompt], list[Prompt]]:
+    prompts: list[SteeringPrompt], asked: int | None, chat: bool
+) -> tuple[list[SteeringPrompt], list[SteeringPrompt]]:
     """The prompts to choose on, and those to test on. A short list is all kept for the test."""
     choices = bool(prompts and prompts[0].choices)
     most, default = CHOICE_SIZES if choices else OPEN_SIZES

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from frontend_torch import Decoding, Model, Site
-from sheaflens.data.prompts import Prompt
+from sheaflens.data.prompts import SteeringPrompt
 from sheaflens.data.traits import Trait
 from sheaflens.errors import InputError, check_kind
 from sheaflens.measures.pairs import read_split
@@ -20,7 +20,7 @@ from sheaflens.protocols import get_protocol
 from sheaflens.results.details.steering import Variant
 from sheaflens.results.figure import Figure
 from sheaflens.results.part import Part
-from sheaflens.running.exchanges import Encoded
+from sheaflens.running.exchanges import Passage
 from sheaflens.running.extraction import Style, read_trait_at
 from sheaflens.running.generation import Steering, encode_prompts
 from sheaflens.settings import Settings
@@ -28,7 +28,7 @@ from sheaflens.studies.steer.inputs import exported
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComparisonPlan:
     settings: Settings
     comparison: Comparison
     decoding: Decoding
@@ -41,7 +41,7 @@ class Plan:
         comparison: Comparison | None,
         decoding: Decoding | None,
         pairs: Sequence[Pair] | None,
-    ) -> "Plan":
+    ) -> "ComparisonPlan":
         check_kind("settings", settings, Settings | None, "Settings(...)")
         check_kind("comparison", comparison, Comparison | None, "Comparison(...)")
         check_kind("decoding", decoding, Decoding | None, "Decoding(...)")
@@ -69,10 +69,10 @@ class Prepared:
 
 def prepare(
     model: Model,
-    plan: Plan,
+    plan: ComparisonPlan,
     trait: Trait,
-    prompts: Sequence[Prompt],
-    calibration: Sequence[Prompt],
+    prompts: Sequence[SteeringPrompt],
+    calibration: Sequence[SteeringPrompt],
     given: Vector | None,
 ) -> Prepared:
     """Fit each map on one reading of the pairs, and scale each vector on `calibration`."""
@@ -100,7 +100,7 @@ def prepare(
 
     asked = [prompt.text for prompt in calibration]
     rows = encode_prompts(model, asked, add_bos, decoding) if comparison.kl else []
-    metered = [Encoded(row, range(len(row), len(row))) for row in rows]
+    metered = [Passage(row, range(len(row), len(row))) for row in rows]
     meter = Meter(model, metered, origin, decoding.positions)
     if comparison.kl:
         names = [variant.name for variant in variants if variant.part != "sweep"]
@@ -129,7 +129,7 @@ def prepare(
 
 
 def _fits(
-    model: Model, plan: Plan, layer: int, variants: Sequence[Variant]
+    model: Model, plan: ComparisonPlan, layer: int, variants: Sequence[Variant]
 ) -> tuple[dict[str, Decomposition], Part]:
     """A decomposition for each map, or none if no variant needs one."""
     settings, comparison = plan.settings, plan.comparison

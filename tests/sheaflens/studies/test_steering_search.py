@@ -12,15 +12,15 @@ import sheaflens as sl
 from bench.calibration import Trial
 from bench.calibration import steering as calibration
 from frontend_torch.classifier import Classifier
-from sheaflens.data.prompts import Prompt, sample_prompts
+from sheaflens.data.prompts import SteeringPrompt, sample_prompts
 from sheaflens.data.traits import CHOICES, Exchange, Trait, read_trait
 from sheaflens.measures.scorers import trait_scorer
-from sheaflens.measures.search import Choice, KnownFacts
+from sheaflens.measures.search import KnownFacts, Ladder
 from sheaflens.measures.strength import Meter, random_pushes
 from sheaflens.objects.comparison import Search
 from sheaflens.report.page import render
 from sheaflens.results.details.steering import Point
-from sheaflens.running.exchanges import Encoded
+from sheaflens.running.exchanges import Passage
 from sheaflens.storage.resumable import ResumableFolder
 from sheaflens.studies.steer import steering_search
 
@@ -77,7 +77,7 @@ def test_a_planted_trait_is_found_and_confirmed_on_other_prompts(model, found):
 def test_a_lucky_weak_point_is_not_chosen_nor_one_that_is_broken_or_over_the_budget():
     def chosen(*gains, within=3):
         points = [Point("", 1 + i, 0.1, gain, None, i < within) for i, gain in enumerate(gains)]
-        return Choice((), points, (), None).chosen
+        return Ladder((), points, (), None).chosen
 
     assert chosen(0.21, 0.17, 0.2, 0.5) == 2
     assert chosen(0.2, 0.4, -0.1) == 1
@@ -95,7 +95,9 @@ def test_shuffled_or_too_few_sides_earn_no_yes(model):
 
 def test_the_budget_of_facts_holds(model):
     said = zip(PROMPTS, sl.generate(model, PROMPTS, None, 16), strict=True)
-    facts = [Prompt(prompt, text.split()[1]) for prompt, text in said if len(text.split()) > 1]
+    facts = [
+        SteeringPrompt(prompt, text.split()[1]) for prompt, text in said if len(text.split()) > 1
+    ]
     seen, kept = [], KnownFacts.kept
     with mock.patch.object(KnownFacts, "kept", lambda s, v: seen.append(s.facts) or kept(s, v)):
         result = search(model, facts=facts, search=Search([1, 3], [1e-4, 1.0], kl=50))
@@ -110,7 +112,7 @@ def test_the_budget_of_facts_holds(model):
 def test_random_pushes_reach_a_kl_that_plain_passes_confirm(model):
     v = sl.steering_vector(model, target=PAIRS[0][:1], source=PAIRS[0][1:], layer=[1, 2])
     ids = model.tokenizer(f"<s>{PROMPTS[0]}", return_tensors="pt").input_ids
-    text = Encoded(tuple(ids[0].tolist()), range(3, ids.shape[1]))
+    text = Passage(tuple(ids[0].tolist()), range(3, ids.shape[1]))
     meter = Meter(model, [text], v.parts[0].origin, "both")
     clean = model.hf(ids).logits[0, 2:-1].log_softmax(-1)
     for push in meter.match(random_pushes(v, 3, 0), 0.3, near=True).vectors:
