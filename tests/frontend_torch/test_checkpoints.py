@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import frontend_torch as ft
 from frontend_torch.loading.digest import digest
+from frontend_torch.loading.files import explained
 from frontend_torch.loading.isolation import FETCHERS, no_fetched_code
 from frontend_torch.loading.load import count_layers
 from frontend_torch.loading.precision import placement
@@ -175,3 +176,16 @@ def test_untrained_weights_follow_the_seed_alone(folder):
     for options in ({"quantize": "nf4"}, {"dtype": "bfloat16"}):
         rounded = logits(load(folder, untrained=True, seed=1, **options)).float()
         assert 0 < torch.dist(rounded, logits(first)) < 0.5 * torch.dist(rounded, logits(other))
+
+
+def test_weights_are_never_taken_from_a_pull_request(monkeypatch):
+    """The hub is a stand-in whose repository has no safetensors."""
+    asked, library = [], transformers.modeling_utils
+    monkeypatch.setattr(library, "cached_file", lambda *_, **__: None)
+    monkeypatch.setattr(library, "auto_conversion", lambda *a, **_: asked.append(a))
+    monkeypatch.setattr(library, "is_offline_mode", lambda: False)
+    with pytest.raises(ValueError, match=r"file named model\.safetensors"), explained("some/model"):
+        library._get_resolved_checkpoint_files(
+            "some/model", None, None, True, None, False, download_kwargs={"revision": "main"}
+        )
+    assert not asked
