@@ -37,7 +37,8 @@ class Standing:
 
     def part(self) -> Part:
         figures = {f"lens.{name}": figure for name, figure in self.sensitivity.summary.items()}
-        figures |= {f"{NAME}.p": Figure(test.p) for test in self.answer.tests}
+        if tests := self.answer.tests:  # every null must be beaten, so the largest p decides
+            figures[f"{NAME}.p"] = Figure(max(test.p for test in tests))
         details = {"sensitivity": Sensitivity(self.members.tolist())}
         return Part(figures, {NAME: self.answer}, details)
 
@@ -64,8 +65,8 @@ def by_curvature(curvature: Criterion) -> Answer:
     r2, nulls = curvature.figures["r2"], [null for null in curvature.nulls if null.figure == "r2"]
     value, typical = r2.value or 0, nulls[0].median or 0
     size = (
-        f"The circuit carries {value:.0%} of the label along the three directions that move the "
-        f"output most, against {typical:.0%} for a typical random one."
+        f"The circuit predicts the label with an R² of {value:.2f} from the three directions that "
+        f"move the output most, against {typical:.2f} for a typical random one."
     )
     tests = [test for null in nulls if (test := null.test(r2))]
     large = value - max(typical, 0) >= LARGE_SHARE

@@ -122,7 +122,7 @@ def _patterns(result: Result) -> Section:
     failed = [
         CRITERIA[code] for code in ("c10", "c13") if decisions(result)[code].outcome == "fail"
     ]
-    text = "" if rows else "These outcomes together support no conclusion about the circuit. "
+    text = "" if rows else "These outcomes match none of the framework's patterns. "
     text += "Geometry can back causal evidence for a circuit, but never replaces it."
     if failed:
         text += (
@@ -130,7 +130,7 @@ def _patterns(result: Result) -> Section:
             "does not match the claim, as this task's label and symmetry state it."
         )
     table = Table(["pattern", "what it supports", "what it leaves open"], rows, prose=True)
-    return Section("What the evidence supports", text, tables=[table] if rows else [])
+    return Section("What the criteria support", text, tables=[table] if rows else [])
 
 
 def _skipped(result: Result) -> Iterator[list[str]]:
