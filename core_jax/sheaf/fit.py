@@ -13,6 +13,7 @@ from core_jax.batches import each, on_host
 from core_jax.devices import sharded
 from core_jax.numerics import (
     as_float,
+    cast_tree,
     in_enough_precision,
     in_float64,
     kernel,
@@ -190,7 +191,10 @@ def _fit_on_host(
     a, b = map(np.asarray, sides)
     cross = any(choice.restriction == "cca" for choice in choices)
     sums = pair_sums(a, b, max(choice.k for choice in choices), cross=cross)
-    return _fit_sums(sums, a.dtype.type(len(a)), negatives, choices)
+    # The small eigenproblem would lose what the large one gained, and in float64 it costs little.
+    with jax.enable_x64(True):
+        found = _fit_sums(cast_tree(sums, jnp.float64), float(len(a)), negatives, choices)
+        return cast_tree(found, a.dtype)
 
 
 @kernel("choices")

@@ -1,7 +1,7 @@
 """The principal axes of very many pairs on a CPU, by two routines that XLA lacks.
 
 BLAS's syrk does half the work of a general product, and LAPACK's syevr finds only the k vectors
-that are wanted, some hundred times as accurately as the solver behind `jnp.linalg.eigh`.
+that are wanted, where `jnp.linalg.eigh` finds them all.
 """
 
 from typing import NamedTuple

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from statsmodels.multivariate.cancorr import CanCorr
 
 import core_jax
+from bench.closed_forms import covariance_axes, error_against_float64, numpy_fit, paraphrase_like
 from core_jax.sheaf.axes import principal_axes
 from core_jax.sheaf.fit import RESTRICTIONS, Choice, _fit, fit_choices
 from core_jax.sheaf.moments import group_moments
@@ -161,6 +162,14 @@ def test_very_many_pairs_give_the_same_fits_by_their_own_route(monkeypatch):
         assert max(sine(got.h0, want.h0), sine(got.h1, want.h1)) < 2e-3
         for name in ("eigenvalues", "mean", "variance_kept"):
             np.testing.assert_allclose(getattr(got, name), getattr(want, name), rtol=1e-3)
+
+
+def test_very_many_pairs_are_fitted_as_accurately_as_by_scipy():
+    a, b = paraphrase_like(5000, 96, 0)
+    error = error_against_float64(a, b, 64, 10)
+    assert error(core_jax.fit_sheaf(a, b, 64, 10)) < 5 * error(
+        numpy_fit(covariance_axes, a, b, 64, 10)
+    )
 
 
 def test_group_sums_equal_the_listed_edges():
