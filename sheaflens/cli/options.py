@@ -169,18 +169,6 @@ class Output:
         finishing.finish(result, self.folder(result.study))
 
 
-def show(result: Result, folder: Path) -> None:
-    from rich.console import Console
-
-    from sheaflens.report.terminal import literal, summary
-
-    console = Console()
-    if not console.is_terminal:  # a log has no edge, so no table need break its words
-        console.width = max(console.width, 120)
-    console.print(summary(result))
-    console.print(literal(f"Report: {folder / 'report.html'}", "bold"), soft_wrap=True)
-
-
 def listed(text: str | None, kind: Callable[[str], T], flag: str) -> list[T] | None:
     """A comma-separated option as a list."""
     try:
