@@ -9,6 +9,7 @@ import numpy as np
 
 import core_jax
 from bench import closed_forms, harness
+from core_jax.sheaf.fit import MANY_PAIRS
 
 SLOW = 1e11  # operations in one fit
 LOOPED = 8  # fits of a batch that a peer really runs
@@ -44,8 +45,12 @@ def case(pairs: int, d: int, args: argparse.Namespace) -> list[harness.Row]:
             fits.append(fit)
             return closed_forms.sine_between(fits[0], fit)
 
-        both = {best: contenders[best], harness.OURS: harness.Contender(ours, warm_up=once)}
-        return harness.compare(f"{name}, cold; θ from SciPy's", both, from_first, 1, flops)
+        few = max(MANY_PAIRS, d)  # the fewest that take the same route, and so compile it
+        warm_up = partial(core_jax.fit_sheaf, a[:few], b[:few], k, m)
+        if jax.default_backend() != "cpu":
+            warm_up = ours
+        both = {best: contenders[best], harness.OURS: harness.Contender(ours, warm_up=warm_up)}
+        return harness.compare(f"{name}; θ from SciPy's", both, from_first, 1, flops)
     error = closed_forms.error_against_float64(a, b, k, m)
     repeats = 1 if slow or (pairs >= d and not args.thorough) else args.repeats
     return harness.compare(name, {harness.OURS: ours, **contenders}, error, repeats, flops)
