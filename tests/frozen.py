@@ -114,6 +114,8 @@ CHANGED = {
         for end in ("low", "high")
     },
     "re* *retrieval*.leace_erased.* value": "in one dimension, cosines tie",
+    "steer *.repetition low": "rounding no longer breaks the ties of a bootstrap",
+    "steer *.repetition high": "rounding no longer breaks the ties of a bootstrap",
 }
 
 
