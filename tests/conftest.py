@@ -1,5 +1,6 @@
 import os
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import jax
@@ -21,6 +22,7 @@ if workers := int(os.getenv("PYTEST_XDIST_WORKER_COUNT", 0)):
     os.environ["OMP_NUM_THREADS"] = str(threads)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+_tests_run = count()
 
 
 def pytest_runtest_setup(item):
@@ -34,6 +36,14 @@ def pytest_runtest_setup(item):
 def own_cache(tmp_path_factory, monkeypatch):
     """No test reads or writes the user's cache."""
     monkeypatch.setenv("SHEAFLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """Each compiled function maps memory, and Linux ends a process that has 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if next(_tests_run) % 5 == 0 and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -183,9 +183,13 @@ def assert_matches_hooks(model, site, hook):
     assert result["influence.u.effect"].value == pytest.approx(np.mean(effects), rel=5e-3)
 
 
-def sites(block):
+def sites(block, head=1):
     kinds = (sl.Site.residual, sl.Site.attention, sl.Site.neurons, sl.Site.mlp)
-    return [sl.Site.head(block, 1), sl.Site.head_write(block, 1), *(kind(block) for kind in kinds)]
+    return [
+        sl.Site.head(block, head),
+        sl.Site.head_write(block, head),
+        *(kind(block) for kind in kinds),
+    ]
 
 
 @pytest.mark.parametrize("site", sites(3), ids=str)
@@ -195,7 +199,7 @@ def test_every_kind_of_site_matches_hooks_on_gpt2s_own_modules(tiny, site):
 
 @pytest.mark.weights
 def test_every_kind_of_site_matches_hooks_on_gpt2(gpt2):
-    for site in sites(9):
+    for site in sites(8, 6):
         if site.kind != "neurons":  # their spectrum takes seconds
             assert_matches_hooks(gpt2, site, gpt2_hook)
 
