@@ -113,6 +113,7 @@ CHANGED = {
         for step in ("influence", "displacement", "profile", "steering", "strengths", "repetition")
         for end in ("low", "high")
     },
+    **{f"steer *.repetition {end}": "the same, since most are zero" for end in ("low", "high")},
     "re* *retrieval*.leace_erased.* value": "in one dimension, cosines tie",
     "steer *.repetition low": "rounding no longer breaks the ties of a bootstrap",
     "steer *.repetition high": "rounding no longer breaks the ties of a bootstrap",
