@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import sheaflens as sl
+from bench.calibration import Trial
+from bench.calibration import sweep as calibration
 from sheaflens.measures.nulls import rank_test
 from sheaflens.studies.sweep.answers import stepped_down
 from sheaflens.studies.sweep.config import read_sweep
@@ -45,3 +47,8 @@ def test_null_cells_pass_rarely_beside_real_ones(shared):
         false += any(test.passed for test in tests[4:])
         found += all(test.passed for test in tests[:4])
     assert false <= 18 and found >= 190
+
+
+def test_the_calibration_holds_on_a_few_trials(tiny):
+    found = list(calibration.rates(Trial(count=8, given=tiny("llama"))))
+    assert [rate.holds for rate in found if rate.null] == [True, True]
