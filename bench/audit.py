@@ -7,7 +7,7 @@ import torch
 
 import sheaflens as sl
 from bench import harness, libraries, models
-from frontend_torch.tokens import pad
+from frontend_torch.texts.tokens import pad
 from sheaflens.running.tasks import bind
 from sheaflens.studies.audit import audit
 from sheaflens.studies.audit.inputs import as_task

@@ -14,7 +14,7 @@ import sheaflens as sl
 from bench import closed_forms, harness, models, steering
 from core_jax.numerics import kernel, solve_each
 from frontend_torch.decode.routes import decoding_route
-from frontend_torch.fused import fused_forwards
+from frontend_torch.faster.fused import fused_forwards
 
 ORDERS = (32, 33, 128)  # cuSOLVER's batched Jacobi solver stops at 32
 MOST_SINE = 2e-3

@@ -8,7 +8,7 @@ import torch
 import frontend_torch as ft
 import sheaflens as sl
 from bench import harness, libraries, models
-from frontend_torch.tokens import pad
+from frontend_torch.texts.tokens import pad
 
 FAMILY = "variance_matched"
 

@@ -14,7 +14,7 @@ from core_jax.lens.angles import permuted_angles, principal_angles
 from core_jax.lens.wasserstein import split_distances
 from frontend_torch import load_model
 from frontend_torch.lens.writes import record_writes
-from frontend_torch.spans import continuation
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import generate_task, read_circuit
 from sheaflens.studies.lens.binding import place
 

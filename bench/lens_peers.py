@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from scipy.linalg import subspace_angles
 
-from frontend_torch.anatomy import parts
-from frontend_torch.hooks import inference
+from frontend_torch.passes.anatomy import parts
+from frontend_torch.passes.hooks import inference
 
 
 def pushed_logits(model, tokens, places, prompt, push):

@@ -11,11 +11,11 @@ import torch
 import sheaflens as sl
 from bench import libraries, models
 from bench.harness import BY_HAND, OURS, Contender, Row, arguments, compare, report
-from frontend_torch.anatomy import head_shape
 from frontend_torch.edges.attribution import attribute
 from frontend_torch.edges.circuits import split_model
+from frontend_torch.passes.anatomy import head_shape
 from frontend_torch.patching import Patch, patched
-from frontend_torch.spans import continuation
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import generate_task
 from sheaflens.measures.causal.shares import contrast
 from sheaflens.running.tasks import bind

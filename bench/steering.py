@@ -10,7 +10,7 @@ import frontend_torch as ft
 import sheaflens as sl
 from bench import harness, libraries, models
 from frontend_torch.sites import Site
-from frontend_torch.tokens import pad
+from frontend_torch.texts.tokens import pad
 from sheaflens.objects.comparison import METHODS
 from sheaflens.running.extraction import read_style
 from sheaflens.running.generation import continuations

@@ -20,11 +20,11 @@ from .loading.load import load_model as load_model
 from .metrics import Metric as Metric
 from .metrics import Output as Output
 from .model import Model as Model
+from .passes.taps import as_site as as_site
+from .passes.taps import at_site as at_site
+from .passes.taps import site_width as site_width
 from .runner import Job as Job
 from .runner import Runner as Runner
 from .sites import Site as Site
-from .taps import as_site as as_site
-from .taps import at_site as at_site
-from .taps import site_width as site_width
-from .tokens import Tokens as Tokens
-from .tokens import tokenize as tokenize
+from .texts.tokens import Tokens as Tokens
+from .texts.tokens import tokenize as tokenize

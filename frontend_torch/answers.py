@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from frontend_torch.metrics import Metric, Output
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 ByRow = Float[Tensor, "rows edits *more"]
 ByPrompt = Float[Tensor, "prompts edits *figures"]

@@ -9,13 +9,13 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from frontend_torch.batching import column_mask
-from frontend_torch.hooks import States, inference
 from frontend_torch.model import Model
-from frontend_torch.reading import read_batches
+from frontend_torch.passes.batching import column_mask
+from frontend_torch.passes.hooks import States, inference
+from frontend_torch.passes.reading import read_batches
+from frontend_torch.passes.taps import as_site, site_width
 from frontend_torch.sites import Site
-from frontend_torch.taps import as_site, site_width
-from frontend_torch.tokens import Tokens, quote
+from frontend_torch.texts.tokens import Tokens, quote
 
 Place = TypeVar("Place", bound=Site | int)  # a number is that layer of the residual stream
 Pooling = Literal["mean", "last"]

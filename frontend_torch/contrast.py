@@ -11,9 +11,9 @@ from torch import Tensor
 from frontend_torch.answers import Scorer
 from frontend_torch.metrics import Metric, Output
 from frontend_torch.model import Model
-from frontend_torch.reading import plan, read_batches
+from frontend_torch.passes.reading import plan, read_batches
 from frontend_torch.sites import Site
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 BySite = dict[Site, list[Float[Tensor, "time width"]]]  # a tensor a row
 

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from frontend_torch.batching import chunks, column_mask
-from frontend_torch.hooks import Change, States
+from frontend_torch.passes.batching import chunks, column_mask
+from frontend_torch.passes.hooks import Change, States
 from frontend_torch.sites import Site
 
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 
 class Output(NamedTuple):

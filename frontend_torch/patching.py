@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from frontend_torch.anatomy import head_shape
 from frontend_torch.contrast import Contrast
 from frontend_torch.edits import Edits, Intervention
-from frontend_torch.hooks import inference
+from frontend_torch.passes.anatomy import head_shape
+from frontend_torch.passes.hooks import inference
 from frontend_torch.progress import progress
 from frontend_torch.runner import Runner
 from frontend_torch.sites import Site

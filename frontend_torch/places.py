@@ -8,12 +8,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from frontend_torch import routes
 from frontend_torch.capture import token_norms, without_sinks
 from frontend_torch.edits import Edits, Intervention
-from frontend_torch.hooks import inference
+from frontend_torch.passes import routes
+from frontend_torch.passes.hooks import inference
+from frontend_torch.passes.reading import Batch, read_batches
 from frontend_torch.progress import progress
-from frontend_torch.reading import Batch, read_batches
 from frontend_torch.runner import Job, Runner
 from frontend_torch.sites import Site
 

@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from frontend_torch.hooks import inference, run
 from frontend_torch.model import Model
-from frontend_torch.tokens import Tokens
+from frontend_torch.passes.hooks import inference, run
+from frontend_torch.texts.tokens import Tokens
 
 
 class Predictions(NamedTuple):

@@ -16,19 +16,19 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from frontend_torch import routes
-from frontend_torch.batching import LEAST_SHARED, chunks, halving
 from frontend_torch.edits import Intervention
-from frontend_torch.hooks import differentiable, inference, run, starting_at
 from frontend_torch.metrics import Metric, Output
 from frontend_torch.model import Model
-from frontend_torch.prefixes import Prefix, following
+from frontend_torch.passes import routes
+from frontend_torch.passes.batching import LEAST_SHARED, chunks, halving
+from frontend_torch.passes.hooks import differentiable, inference, run, starting_at
+from frontend_torch.passes.prefixes import Prefix, following
+from frontend_torch.passes.reading import SHARED_TOKENS_A_TOKEN, Batch, plan, read_batches
+from frontend_torch.passes.taps import at_site, site_width
+from frontend_torch.passes.trimming import head_at, head_for, pick, trimmed
 from frontend_torch.progress import progress
-from frontend_torch.reading import SHARED_TOKENS_A_TOKEN, Batch, plan, read_batches
 from frontend_torch.sites import Site
-from frontend_torch.taps import at_site, site_width
-from frontend_torch.tokens import Tokens, pad, sorted_batches
-from frontend_torch.trimming import head_at, head_for, pick, trimmed
+from frontend_torch.texts.tokens import Tokens, pad, sorted_batches
 
 # Interventions that act together: a job's edit i is edit i of each. An empty job edits nothing.
 Job = Sequence[Intervention]

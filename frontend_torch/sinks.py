@@ -7,7 +7,7 @@ import torch
 
 from frontend_torch.capture import capture_streams, token_norms
 from frontend_torch.model import Model
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 
 class Sinks(NamedTuple):

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from bench.calibration import Rate, Trial
-from frontend_torch.spans import continuation
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import Circuit, Task, generate_task, make_circuit, read_circuit
 from sheaflens.measures.causal import evidence
 from sheaflens.measures.causal.levels import claim

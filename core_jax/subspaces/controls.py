@@ -77,26 +77,38 @@ def draw_controls(
     *,
     key: PRNGKeyArray,
     count: int = 20,
+    steady: bool = False,
 ) -> Controls:
     """Draw one family of controls.
 
     `variance_matched` ablates orth(S^β G), with G Gaussian and β solved so that it holds the
     target's energy: check `matched`. `norm_matched` reads the target and pushes each token as far,
     in a random direction. `random` ablates a uniform subspace, which depends on the key alone.
+
+    G is drawn on the eigenvectors of S, which rounding can turn or negate. With `steady` it is
+    drawn on the model's own axes, at the cost of one more product, so that a key gives the same
+    controls whatever the batches were.
     """
     if family not in FAMILIES:
         raise ValueError(f"Unknown control {family!r}: use {', '.join(FAMILIES)}.")
     with lapack_threads(target.shape[1]):  # it must outlast the kernel, hence the wait
-        return jax.block_until_ready(_draw(family, target, spectrum, key, count))
+        return jax.block_until_ready(_draw(family, target, spectrum, key, count, steady))
 
 
-@kernel("family", "count")
+@kernel("family", "count", "steady")
 def _draw(
-    family: str, target: Float[Array, "d m"], spectrum: TokenSpectrum, key: PRNGKeyArray, count: int
+    family: str,
+    target: Float[Array, "d m"],
+    spectrum: TokenSpectrum,
+    key: PRNGKeyArray,
+    count: int,
+    steady: bool,
 ) -> Controls:
     energy = _energy(target, spectrum)
     if family == "variance_matched":
         gaussians = draw_normal(key, (count, *target.shape))
+        if steady:
+            gaussians = (gaussians.mT @ spectrum.vectors).mT
         start = _match_energy(gaussians[0], spectrum.values, energy, jnp.zeros_like(energy)).beta
         found = solve_each(lambda g: _match_energy(g, spectrum.values, energy, start), gaussians)
         write = (found.rows @ spectrum.vectors.T).mT

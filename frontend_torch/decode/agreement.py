@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from frontend_torch.hooks import States, at_layer, run
 from frontend_torch.model import Model
-from frontend_torch.routes import close
-from frontend_torch.tokens import Tokens, tokenize
+from frontend_torch.passes.hooks import States, at_layer, run
+from frontend_torch.passes.routes import close
+from frontend_torch.texts.tokens import Tokens, tokenize
 
 # Ordinary words, since nonsense magnifies rounding. The ids serve a tokenizer that lacks them.
 SENTENCES = (

@@ -7,9 +7,9 @@ from jaxtyping import Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from frontend_torch.kernels import large_empty
+from frontend_torch.faster.kernels import large_empty
 from frontend_torch.model import Model
-from frontend_torch.prefixes import Heads
+from frontend_torch.passes.prefixes import Heads
 
 
 @dataclass

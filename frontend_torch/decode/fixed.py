@@ -7,12 +7,12 @@ buffers, and it writes one column of the cache, so the host has nothing to tell 
 from jaxtyping import Int
 from torch import Tensor
 
-from frontend_torch.batching import out_of_memory
 from frontend_torch.decode import graphs
 from frontend_torch.decode.agreement import agree
 from frontend_torch.decode.prefill import SharingRows
 from frontend_torch.decode.rows import Job, Logits
 from frontend_torch.model import Model
+from frontend_torch.passes.batching import out_of_memory
 
 # Recording and checking a graph takes about as long as so many replays.
 RECORDING_STEPS = 12

@@ -8,17 +8,17 @@ from itertools import product
 
 import torch
 
-from frontend_torch.batching import chunks, halving
 from frontend_torch.decode.loop import Decoding, decode
 from frontend_torch.decode.reach import Steering, check_steering, count_edits, lowest_block
 from frontend_torch.decode.routes import PLAIN, Route, decoding_route
 from frontend_torch.decode.rows import Job
 from frontend_torch.decode.scoring import Scoring, score
-from frontend_torch.hooks import inference
 from frontend_torch.model import Model
+from frontend_torch.passes.batching import chunks, halving
+from frontend_torch.passes.hooks import inference
+from frontend_torch.passes.routes import can_pad
 from frontend_torch.progress import progress
-from frontend_torch.routes import can_pad
-from frontend_torch.tokens import Tokens, sorted_batches
+from frontend_torch.texts.tokens import Tokens, sorted_batches
 
 # A decoding step computes one token a row, so the cache limits a batch, not the activations.
 CPU_CACHE_BYTES = 1 << 30

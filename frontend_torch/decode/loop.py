@@ -11,7 +11,7 @@ from torch import Tensor
 from frontend_torch.decode.reach import Positions
 from frontend_torch.decode.rows import Logits, Rows
 from frontend_torch.model import Model
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 
 @dataclass(frozen=True)

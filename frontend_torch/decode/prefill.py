@@ -13,15 +13,23 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from frontend_torch.batching import chunks
-from frontend_torch.chats import shared_start
 from frontend_torch.decode.cache import Cursor, new_cache
 from frontend_torch.decode.reach import count_edits, of_rows
 from frontend_torch.decode.rows import Columns, Job, Logits, Rows
-from frontend_torch.hooks import States, at_layer, cache_inputs, recorder, run, starting_at, stop
 from frontend_torch.model import Model
-from frontend_torch.routes import can_start_at, can_trim
-from frontend_torch.trimming import trimmed
+from frontend_torch.passes.batching import chunks
+from frontend_torch.passes.hooks import (
+    States,
+    at_layer,
+    cache_inputs,
+    recorder,
+    run,
+    starting_at,
+    stop,
+)
+from frontend_torch.passes.routes import can_start_at, can_trim
+from frontend_torch.passes.trimming import trimmed
+from frontend_torch.texts.chats import shared_start
 
 # Another pass costs about as much as this share of the token budget.
 PASS_COST = 1 / 16

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from frontend_torch.capture import SINK_FACTOR, token_norms
 from frontend_torch.edits import Edits
-from frontend_torch.hooks import States
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import States
+from frontend_torch.passes.taps import at_site, site_width
 from frontend_torch.sites import Site
-from frontend_torch.taps import at_site, site_width
 
 Positions = Literal["both", "prompt", "continuation"]
 

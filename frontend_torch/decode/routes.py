@@ -5,7 +5,6 @@ from functools import partial
 
 import torch
 
-from frontend_torch.batching import out_of_memory
 from frontend_torch.decode.agreement import agree, trial_texts
 from frontend_torch.decode.fixed import FixedRows
 from frontend_torch.decode.graphs import has_foreign_hooks
@@ -13,12 +12,13 @@ from frontend_torch.decode.prefill import SharingRows
 from frontend_torch.decode.reach import Reach, Steering, editing, lowest_block, of_rows
 from frontend_torch.decode.rows import CachedRows, Job, Rows
 from frontend_torch.edits import Edits
-from frontend_torch.hooks import inference, run
 from frontend_torch.model import Model
-from frontend_torch.routes import settle
+from frontend_torch.passes.batching import out_of_memory
+from frontend_torch.passes.hooks import inference, run
+from frontend_torch.passes.routes import settle
+from frontend_torch.passes.taps import site_width
 from frontend_torch.sites import Site
-from frontend_torch.taps import site_width
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from frontend_torch.decode.reach import Steering, by_row, count_edits, editing, of_rows
-from frontend_torch.hooks import States, run
 from frontend_torch.model import Model
-from frontend_torch.routes import can_pad, can_pick, settle
-from frontend_torch.tokens import Tokens, pad
-from frontend_torch.trimming import head_at
+from frontend_torch.passes.hooks import States, run
+from frontend_torch.passes.routes import can_pad, can_pick, settle
+from frontend_torch.passes.trimming import head_at
+from frontend_torch.texts.tokens import Tokens, pad
 
 Logits = Float[Tensor, "rows vocab"]
 Columns = slice | Int[Tensor, " 1"]

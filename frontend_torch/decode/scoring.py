@@ -14,7 +14,7 @@ from frontend_torch.metrics import log_likelihood
 from frontend_torch.model import Model
 from frontend_torch.runner import Runner
 from frontend_torch.sites import Site
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.tokens import Tokens
 
 Text = tuple[Tokens, Tokens]  # a prompt and its continuation
 ByText = Sequence[Float[Tensor, "time width"]]

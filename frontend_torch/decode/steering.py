@@ -13,8 +13,8 @@ from frontend_torch.decode.reach import Places, Steering, check_steering, count_
 from frontend_torch.decode.rows import CARRIED
 from frontend_torch.decode.threads import Block, covering
 from frontend_torch.eager import eagerly
-from frontend_torch.hooks import States, on_input
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import States, on_input
 
 
 @contextmanager

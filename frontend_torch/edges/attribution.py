@@ -15,7 +15,7 @@ from torch import Tensor
 from frontend_torch.contrast import Contrast
 from frontend_torch.edges.blocks import Packed
 from frontend_torch.edges.scene import Heads, Scene, Split, each_scene
-from frontend_torch.hooks import differentiable
+from frontend_torch.passes.hooks import differentiable
 
 
 class Attribution(NamedTuple):

@@ -13,8 +13,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import Parts, head_shape, parts
-from frontend_torch.hooks import (
+from frontend_torch.model import Model
+from frontend_torch.passes.anatomy import Parts, head_shape, parts
+from frontend_torch.passes.hooks import (
     States,
     Stop,
     after,
@@ -29,7 +30,6 @@ from frontend_torch.hooks import (
     starting_at,
     stop,
 )
-from frontend_torch.model import Model
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Projected = Float[Tensor, "rows time features"]  # the outputs of a block's projections, joined

@@ -8,14 +8,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from frontend_torch import routes
 from frontend_torch.answers import Scorer
 from frontend_torch.contrast import Contrast
 from frontend_torch.edges.blocks import Packed, cannot_split
 from frontend_torch.edges.scene import Heads, Scene, Split, each_scene
-from frontend_torch.hooks import inference, run
 from frontend_torch.metrics import Metric
 from frontend_torch.model import Model
+from frontend_torch.passes import routes
+from frontend_torch.passes.hooks import inference, run
 
 Edges = Int[np.ndarray, " chosen"]
 

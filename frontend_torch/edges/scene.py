@@ -13,20 +13,20 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from frontend_torch import routes
-from frontend_torch.anatomy import head_shape
-from frontend_torch.batching import halving
 from frontend_torch.contrast import BySite, Contrast
 from frontend_torch.edges.blocks import Packed, block_arguments, cannot_split, halves
 from frontend_torch.edges.graph import Graph
-from frontend_torch.hooks import inference, starting_at
 from frontend_torch.lens.weights import affine, output_maps
 from frontend_torch.metrics import Output
 from frontend_torch.model import Model
+from frontend_torch.passes import routes
+from frontend_torch.passes.anatomy import head_shape
+from frontend_torch.passes.batching import halving
+from frontend_torch.passes.hooks import inference, starting_at
 from frontend_torch.progress import progress
 from frontend_torch.runner import logits_at
 from frontend_torch.sites import Site
-from frontend_torch.tokens import pad
+from frontend_torch.texts.tokens import pad
 
 T = TypeVar("T")
 Heads = Float[Tensor, "tokens heads_by_size"]

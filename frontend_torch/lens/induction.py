@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import head_shape, parts
-from frontend_torch.hooks import at_layer, inference, on_output, run, stop
 from frontend_torch.model import Model
-from frontend_torch.tokens import tokenize
+from frontend_torch.passes.anatomy import head_shape, parts
+from frontend_torch.passes.hooks import at_layer, inference, on_output, run, stop
+from frontend_torch.texts.tokens import tokenize
 
 ROWS = 8
 PERIOD = 32

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import head_shape, parts, trace
-from frontend_torch.hooks import States, after, at_layer, before, inference, run, stop
 from frontend_torch.model import Model
+from frontend_torch.passes.anatomy import head_shape, parts, trace
+from frontend_torch.passes.hooks import States, after, at_layer, before, inference, run, stop
 
 # Scaling the identity up keeps a bias from rounding the weights away in 16 bits.
 LOUD = 64.0

@@ -9,20 +9,20 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from frontend_torch import routes
-from frontend_torch.anatomy import head_shape
-from frontend_torch.batching import halving
-from frontend_torch.hooks import States, at_layer, differentiable, inference, run, stop
 from frontend_torch.lens.fisher import fisher_vectors
 from frontend_torch.lens.weights import output_maps, output_weights
 from frontend_torch.model import Model
-from frontend_torch.prefixes import Prefix, Stored, following
+from frontend_torch.passes import routes
+from frontend_torch.passes.anatomy import head_shape
+from frontend_torch.passes.batching import halving
+from frontend_torch.passes.hooks import States, at_layer, differentiable, inference, run, stop
+from frontend_torch.passes.prefixes import Prefix, Stored, following
+from frontend_torch.passes.reading import plan
+from frontend_torch.passes.taps import at_site
 from frontend_torch.progress import progress
-from frontend_torch.reading import plan
 from frontend_torch.runner import logits_at
 from frontend_torch.sites import Site
-from frontend_torch.taps import at_site
-from frontend_torch.tokens import Tokens, pad, quote
+from frontend_torch.texts.tokens import Tokens, pad, quote
 
 # `Site.heads` or `Site.mlp` of a block, and one column of each prompt.
 Place = tuple[Site, Sequence[int]]

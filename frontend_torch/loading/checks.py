@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from frontend_torch.hooks import States, at_layer, before, inference, run, stop
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import States, at_layer, before, inference, run, stop
 
 # Older releases of transformers saved these tables, which a model now computes from its config.
 CONSTANTS = (

@@ -15,8 +15,8 @@ import xxhash
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.hooks import inference, run
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import inference, run
 from frontend_torch.quantised import SWITCH, scales
 from frontend_torch.scope import lock_of
 

@@ -9,15 +9,15 @@ import torch
 
 import frontend_torch as ft
 from core_jax import overlap
-from frontend_torch.anatomy import parts
 from frontend_torch.decode.routes import decoding_route
 from frontend_torch.edges.circuits import split_model
 from frontend_torch.lens.weights import token_paths
 from frontend_torch.lens.writes import record_writes
 from frontend_torch.loading.load import check_layers, float_memory, load_model
 from frontend_torch.loading.precision import NotQuantisable
+from frontend_torch.passes.anatomy import parts
+from frontend_torch.passes.routes import can_pad, can_share, can_start_at
 from frontend_torch.predictions import Predictions, agreement, predict
-from frontend_torch.routes import can_pad, can_share, can_start_at
 from frontend_torch.sinks import measure_sinks
 from sheaflens.doctor.check import Check, cause, guarded
 from sheaflens.objects.decomposition import Decomposition

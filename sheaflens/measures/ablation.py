@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -51,10 +52,12 @@ class Effects:
 
 
 class Ablator:
-    """Runs ablations on the texts of one stream."""
+    """Runs ablations on the texts of one stream. See `draw_controls` for `steady`."""
 
-    def __init__(self, model: ft.Model, stream: ft.Stream, metric: ft.Metric) -> None:
-        self.model, self.stream, self.metric = model, stream, metric
+    def __init__(
+        self, model: ft.Model, stream: ft.Stream, metric: ft.Metric, steady: bool = True
+    ) -> None:
+        self.model, self.stream, self.metric, self.steady = model, stream, metric, steady
         self._spectra: dict[bytes, TokenSpectrum] = {}
 
     def against_controls(
@@ -103,8 +106,8 @@ class Ablator:
             return {
                 name: as_controls(bases, basis, spectrum) for name, bases in target.rivals.items()
             }
-        draw = core_jax.draw_controls
-        return {name: draw(name, basis, spectrum, key=keys[name], count=count) for name in families}
+        draw = partial(core_jax.draw_controls, count=count, steady=self.steady)
+        return {name: draw(name, basis, spectrum, key=keys[name]) for name in families}
 
     def _center(self, subspace: Subspace) -> Float[Array, " d"]:
         if subspace.center is not None:

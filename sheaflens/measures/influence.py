@@ -124,8 +124,10 @@ def measure_influence(
         skip_sinks=rules.skip_sinks and chosen is None,
         columns=chosen and list(distinct.values()),
     )
+    # These effects keep the draws of stored results, so that their figures can be repeated.
+    steady = design.read not in ("kl", "mean_kl", "l2")
     ablators = {
-        site: Ablator(model, stream, effect_metric(design.read, stream, design.seed))
+        site: Ablator(model, stream, effect_metric(design.read, stream, design.seed), steady)
         for site, stream in streams.items()
     }
     key, effects = study_keys(design.seed)[0], dict[int, Effects]()

@@ -14,7 +14,7 @@ import bridge
 from core_jax.subspaces.interchange import best_to_first_order
 from core_jax.subspaces.probes import logistic_probes, mean_differences
 from frontend_torch import Runner
-from frontend_torch.batching import chunks
+from frontend_torch.passes.batching import chunks
 from frontend_torch.places import descend
 from sheaflens.circuits.task import Task
 from sheaflens.errors import InputError, check_choice

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 
 import frontend_torch as ft
-from frontend_torch.chats import as_chat, shared_start
-from frontend_torch.tokens import quote, reply_columns
+from frontend_torch.texts.chats import as_chat, shared_start
+from frontend_torch.texts.tokens import quote, reply_columns
 from sheaflens.data.traits import Exchange, Trait
 from sheaflens.errors import InputError
 from sheaflens.objects.origin import Origin

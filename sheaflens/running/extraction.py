@@ -13,7 +13,7 @@ import bridge
 import frontend_torch as ft
 from core_jax.sheaf.directions import DIRECTED, steering_direction
 from core_jax.subspaces import directions
-from frontend_torch.chats import Text
+from frontend_torch.texts.chats import Text
 from sheaflens.data.traits import Trait
 from sheaflens.errors import InputError, check_choice, check_kind
 from sheaflens.objects.comparison import PLAIN_METHODS, default_alpha

@@ -65,9 +65,14 @@ def decompose(
         inner = [without_repeats(group) for group in groups]
         groups = [tuple(texts) for texts, _ in inner]
         left_out += Counter({"repeated within a group": sum(n.total() for _, n in inner)})
+    try:
+        choice = Choice(settings.map, *settings.dimensions(differences(groups), model.width))
+    except InputError as error:
+        raise InputError(
+            f"After leaving out {counted(left_out)}, " * bool(left_out) + str(error)
+        ) from None
     if left_out:
         warnings.warn(f"decompose left out {counted(left_out)}.", stacklevel=2)
-    choice = Choice(settings.map, *settings.dimensions(differences(groups), model.width))
     ids = None
     if any(len(group) > 2 for group in groups):
         if len(groups) < 2:

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 import bridge
 import frontend_torch as ft
-from frontend_torch.chats import Text
 from frontend_torch.decode.scoring import Scoring
+from frontend_torch.texts.chats import Text
 from sheaflens.errors import check_kind
 from sheaflens.objects.origin import Origin
 from sheaflens.objects.subspace import Subspace

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import bridge
 import frontend_torch as ft
 from core_jax.subspaces import directions
-from frontend_torch.chats import Text
+from frontend_torch.texts.chats import Text
 from sheaflens.data.prompts import sample_prompts
 from sheaflens.errors import InputError
 from sheaflens.objects.comparison import default_alpha

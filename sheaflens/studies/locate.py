@@ -11,11 +11,11 @@ import numpy as np
 
 from core_jax.circuits.selection import ranking
 from frontend_torch import Model
-from frontend_torch.anatomy import head_shape, parts
 from frontend_torch.edges.circuits import split_model
 from frontend_torch.edges.graph import Graph
 from frontend_torch.edges.scene import Split
-from frontend_torch.spans import continuation
+from frontend_torch.passes.anatomy import head_shape, parts
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import EdgeScores, Task, generate_task, read_graph, read_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.generators import DEFAULT_PROMPTS

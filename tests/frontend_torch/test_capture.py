@@ -6,8 +6,8 @@ import transformers
 from helpers import LLAMA_LIKE, VOCAB, tiny_model, tiny_tokenizer
 
 import frontend_torch as ft
-from frontend_torch.hooks import at_layer
-from frontend_torch.tokens import sorted_batches
+from frontend_torch.passes.hooks import at_layer
+from frontend_torch.texts.tokens import sorted_batches
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens.", "Yes"]
 

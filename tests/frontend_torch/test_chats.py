@@ -2,7 +2,7 @@ import pytest
 from helpers import tiny_tokenizer
 
 import frontend_torch as ft
-from frontend_torch.tokens import reply_columns
+from frontend_torch.texts.tokens import reply_columns
 
 TURNS = "{% for m in messages %}{{ m.role }}: {{ m.content | trim }}</s>{% endfor %}"
 TEMPLATE = TURNS + "{% if add_generation_prompt %}assistant:{% endif %}"

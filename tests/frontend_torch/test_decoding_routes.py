@@ -13,10 +13,10 @@ from frontend_torch.decode import fixed, graphs, routes
 from frontend_torch.decode.agreement import agree
 from frontend_torch.decode.routes import decoding_route
 from frontend_torch.decode.scoring import Scoring
-from frontend_torch.hooks import inference, run
-from frontend_torch.routes import close
+from frontend_torch.passes.hooks import inference, run
+from frontend_torch.passes.routes import close
+from frontend_torch.passes.taps import at_site, site_width
 from frontend_torch.sites import Site
-from frontend_torch.taps import at_site, site_width
 
 START = tuple(range(40, 70))
 PROMPTS = [(7,), (9, 8, 30, 4, 5, 6, 11), (12, 13), (20, 21, 22, 23, 24, 25, 26)]

@@ -10,14 +10,14 @@ import transformers
 from helpers import FAMILIES, LLAMA_LIKE, lens_model, tiny_model
 
 from frontend_torch import Model, Site
-from frontend_torch.anatomy import parts
 from frontend_torch.answers import Answers
 from frontend_torch.contrast import Contrast
 from frontend_torch.edges import circuits
 from frontend_torch.edges.attribution import attribute
 from frontend_torch.edges.circuits import split_model, with_edges
+from frontend_torch.passes.anatomy import parts
 from frontend_torch.patching import circuit_job, each_node, one_at_a_time, patched
-from frontend_torch.spans import align
+from frontend_torch.texts.spans import align
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 TWINS = [(0, 5, 9, 21, 30, 7, 8), (0, 17, 12, 19, 2)]

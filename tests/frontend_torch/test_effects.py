@@ -5,11 +5,11 @@ import torch
 from helpers import tiny_model
 
 import frontend_torch as ft
-from frontend_torch import kernels, products
 from frontend_torch.effects import effect_metric
-from frontend_torch.hooks import at_layer, inference
-from frontend_torch.kernels import tanh_gelu, unembed
-from frontend_torch.trimming import trimmed
+from frontend_torch.faster import kernels, products
+from frontend_torch.faster.kernels import tanh_gelu, unembed
+from frontend_torch.passes.hooks import at_layer, inference
+from frontend_torch.passes.trimming import trimmed
 
 TEXTS = ["The cat sat.", "A much longer text, which goes on for quite a few more tokens.", "Yes"]
 

@@ -12,11 +12,11 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from frontend_torch import Model, Site
-from frontend_torch.anatomy import parts
-from frontend_torch.hooks import at_layer
 from frontend_torch.lens.induction import head_scores
 from frontend_torch.lens.weights import NoTokenPaths, token_paths
 from frontend_torch.lens.writes import record_writes
+from frontend_torch.passes.anatomy import parts
+from frontend_torch.passes.hooks import at_layer
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 ATTENTION = [(Site.heads(1), (3, 2)), (Site.heads(3), (6, 4))]

@@ -9,8 +9,8 @@ from torch import nn
 from transformers.models.llama import modeling_llama
 
 import frontend_torch as ft
-from frontend_torch import fused
-from frontend_torch.hooks import replaced, run
+from frontend_torch.faster import fused
+from frontend_torch.passes.hooks import replaced, run
 
 IDS = torch.tensor([[3, 14, 5, 9, 26], [7, 11, 4, 21, 6]])
 

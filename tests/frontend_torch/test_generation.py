@@ -6,7 +6,7 @@ import frontend_torch as ft
 from frontend_torch.decode import generation
 from frontend_torch.decode.scoring import Scoring
 from frontend_torch.sites import Site
-from frontend_torch.tokens import pad
+from frontend_torch.texts.tokens import pad
 
 PROMPTS = ["The cat", "A much longer prompt, which goes on for more tokens", "A"]
 SYSTEM = "You are a helpful assistant, who answers in a few plain words. "

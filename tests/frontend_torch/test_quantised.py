@@ -11,8 +11,8 @@ from bitsandbytes.nn import Linear4bit
 from helpers import in_four_bits, tiny_model
 
 import sheaflens as sl
-from frontend_torch.hooks import at_layer, differentiable, run
 from frontend_torch.loading.digest import digest
+from frontend_torch.passes.hooks import at_layer, differentiable, run
 from frontend_torch.quantised import unpacked
 from sheaflens.running.identity import model_identity
 

@@ -8,10 +8,11 @@ import torch
 from helpers import FAMILIES, KINDS, tiny_model
 
 import frontend_torch as ft
-from frontend_torch import Site, routes
-from frontend_torch.batching import shared_starts
-from frontend_torch.hooks import at_layer
+from frontend_torch import Site
 from frontend_torch.metrics import last_columns
+from frontend_torch.passes import routes
+from frontend_torch.passes.batching import shared_starts
+from frontend_torch.passes.hooks import at_layer
 
 START = (0, *range(20, 32))
 ROWS = [(*START, 40, 41, 42), (*START, 50, 51, 52, 53, 54), (*START, 60, 61, 62)]

@@ -5,12 +5,12 @@ import torch
 from helpers import tiny_model
 
 from frontend_torch import Model, Site, load_model
-from frontend_torch.anatomy import parts
 from frontend_torch.lens.fisher import fisher_vectors
 from frontend_torch.lens.weights import affine
 from frontend_torch.lens.writes import record_writes
-from frontend_torch.spans import token_columns
-from frontend_torch.tokens import tokenize
+from frontend_torch.passes.anatomy import parts
+from frontend_torch.texts.spans import token_columns
+from frontend_torch.texts.tokens import tokenize
 
 TOKENS = [(0, 5, 9, 14, 30, 7, 8), (0, 11, 12, 13, 2)]
 PLACES = [(Site.heads(1), (3, 2)), (Site.heads(2), (6, 4)), (Site.mlp(1), (4, 4))]

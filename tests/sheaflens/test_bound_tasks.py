@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import frontend_torch as ft
-from frontend_torch.spans import align
+from frontend_torch.texts.spans import align
 from sheaflens import InputError
 from sheaflens.circuits import read_task
 from sheaflens.measures.performance import performance

@@ -13,8 +13,8 @@ import transformers
 from helpers import counted_passes, run_cli, tiny_model, tiny_tokenizer, with_adapter
 
 import sheaflens as sl
-from frontend_torch.hooks import at_layer
 from frontend_torch.loading.digest import digest, row_sums
+from frontend_torch.passes.hooks import at_layer
 from sheaflens.running.identity import model_identity, same_model
 
 TEXTS = ["The cat sat on the mat.", "Something else entirely."]

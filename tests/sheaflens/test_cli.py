@@ -46,24 +46,31 @@ def test_each_command_writes_its_result(model_folder, pairs, tmp_path, capsys, c
 
 
 @pytest.mark.parametrize(
-    ("options", "extra_pair", "message"),
+    ("options", "message"),
     [
-        ("--pairs missing.csv", None, "missing.csv"),
-        ("--layer 9", None, "Layer 9 is out of range"),
-        ("--k 50", None, "too few for k = 50"),
-        ("--fit 59", None, "from 16 to 56"),
-        ("--restriction svd", None, "Unknown restriction"),
-        ("", ("", "Text."), "empty"),
-        ("", ("word " * 300, "Text."), "reads at most 160"),
-        ("--out .", None, "already holds files"),
+        ("--pairs missing.csv", "missing.csv"),
+        ("--layer 9", "Layer 9 is out of range"),
+        ("--k 50", "too few for k = 50"),
+        ("--fit 59", "from 16 to 56"),
+        ("--restriction svd", "Unknown restriction"),
+        ("--out .", "already holds files"),
     ],
 )
-def test_bad_input_is_one_line(model_folder, tmp_path, monkeypatch, options, extra_pair, message):
+def test_bad_input_is_one_line(model_folder, tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
-    path = write_pairs(tmp_path / "p.tsv", [*sl.read_pairs()[:59], extra_pair or ("a b", "b a")])
+    path = write_pairs(tmp_path / "p.tsv", sl.read_pairs()[:60])
     error = run_cli("analyze", model_folder, "--pairs", path, *options.split())
     assert error.startswith("error: ") and message in error and "\n" not in error
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_empty_text_and_a_long_one_are_left_out_and_counted(model_folder, tmp_path, capsys):
+    bad = [("", "An empty side."), ("word " * 300, "A long side.")]
+    path = write_pairs(tmp_path / "p.tsv", [*sl.read_pairs()[:30], *bad, *sl.read_pairs()[30:60]])
+    options = ["--pairs", path, "--k", 16, "--texts", 4, "--controls", 4, "--out", tmp_path / "out"]
+    assert run_cli("influence", model_folder, *options) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "used 61 and left out 1" in printed and "1 too long for the model" in printed
 
 
 def test_few_pairs_are_refused_before_the_model_is_looked_for(tmp_path):

@@ -4,7 +4,7 @@ import torch
 from helpers import sine, tiny_model
 
 import sheaflens as sl
-from frontend_torch.hooks import at_layer
+from frontend_torch.passes.hooks import at_layer
 
 PAIRS = sl.read_pairs()[:48]
 STYLES = sl.read_styles()
@@ -49,11 +49,11 @@ def test_a_planted_sink_leaves_the_subspaces_unchanged(tiny, dec):
     [
         (PAIRS[:10], {"k": 10}, "too few for k = 10"),
         (PAIRS[:3], {}, "too few"),
-        (PAIRS[:6] * 8, {"k": 16}, "only 6 of the k = 16"),
-        ([(a, a) for a, _ in PAIRS], {"k": 16}, "repeated or identical"),
+        (PAIRS[:6] * 8, {"k": 16}, "42 repeating an earlier one, 6 pairs are too few"),
+        ([(a, a) for a, _ in PAIRS], {"k": 16}, "48 with identical sides, 0 pairs"),
         (PAIRS, {"layer": 5}, "Layer 5 is out of range"),
         (PAIRS, {"k": 40}, "width of 32"),
-        (["ab", "cd"], {}, "list of pairs"),
+        (["ab", "cd"], {}, "list of .* pairs"),
     ],
 )
 def test_meaningless_fits_are_refused(tiny, pairs, options, message):

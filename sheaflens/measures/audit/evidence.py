@@ -12,9 +12,9 @@ import frontend_torch as ft
 from core_jax import bootstrap_mean
 from core_jax.subspaces import interchange
 from core_jax.subspaces.probes import decoded
-from frontend_torch.anatomy import parts
-from frontend_torch.hooks import inference
 from frontend_torch.lens.weights import affine
+from frontend_torch.passes.anatomy import parts
+from frontend_torch.passes.hooks import inference
 from sheaflens.measures.audit.verdict import NOTHING
 from sheaflens.measures.performance import mean_over, share_over
 from sheaflens.results.details.audit import Doses

@@ -9,10 +9,10 @@ from jaxtyping import Int
 
 from core_jax.circuits.selection import pruned
 from frontend_torch import Model
-from frontend_torch.anatomy import head_shape
 from frontend_torch.edges.circuits import split_model, with_edges
 from frontend_torch.edges.graph import Graph
 from frontend_torch.edges.scene import Split
+from frontend_torch.passes.anatomy import head_shape
 from frontend_torch.patching import circuit_job, patched
 from sheaflens.circuits import Circuit
 from sheaflens.measures.causal.shares import Behaviour, Values

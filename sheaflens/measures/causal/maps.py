@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from frontend_torch import Site
-from frontend_torch.anatomy import head_shape
 from frontend_torch.edges.graph import Graph
+from frontend_torch.passes.anatomy import head_shape
 from frontend_torch.patching import Columns, each_node, one_at_a_time, patched
 from sheaflens.measures.causal.shares import Behaviour
 from sheaflens.results.details.causal import Maps

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from frontend_torch import Model, Tokens, tokenize
-from frontend_torch.spans import align, continuations, last_change, open_chat, token_columns
+from frontend_torch.texts.spans import align, continuations, last_change, open_chat, token_columns
 from sheaflens.circuits.task import Prompt, Task
 from sheaflens.data.cells import quote
 from sheaflens.errors import InputError

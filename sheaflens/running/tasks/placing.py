@@ -15,7 +15,7 @@ from torch import Tensor
 import bridge
 from core_jax.subspaces.interchange import other_half_means
 from frontend_torch import Job, Site
-from frontend_torch.batching import chunks
+from frontend_torch.passes.batching import chunks
 from frontend_torch.places import Place, Rows, not_sinks, shift_gradients
 from sheaflens.running.tasks.binding import BoundTask
 from sheaflens.running.tasks.encoding import Position

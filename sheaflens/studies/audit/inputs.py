@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from frontend_torch import Model, Site, as_site
-from frontend_torch.spans import continuation
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import generate_task
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.task import Task, agreement, read_task

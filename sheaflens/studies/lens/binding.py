@@ -11,10 +11,10 @@ import bridge
 from core_jax.lens.nulls import random_heads
 from core_jax.lens.writes import Writes, isometric, pulled_back
 from frontend_torch import Model, Site, Tokens
-from frontend_torch.anatomy import head_shape, parts
 from frontend_torch.lens.induction import head_scores
 from frontend_torch.lens.writes import record_writes
-from frontend_torch.tokens import quote
+from frontend_torch.passes.anatomy import head_shape, parts
+from frontend_torch.texts.tokens import quote
 from sheaflens.circuits import Circuit, Task, make_circuit, read_circuit
 from sheaflens.circuits.documents import Named, built_in
 from sheaflens.circuits.pairing import check_marks

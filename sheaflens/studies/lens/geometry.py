@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 import bridge
 from core_jax.lens.nulls import random_heads
 from core_jax.lens.symmetry import token_maps
-from frontend_torch.anatomy import head_shape
 from frontend_torch.lens.weights import NoTokenPaths, token_paths
-from frontend_torch.spans import continuation
+from frontend_torch.passes.anatomy import head_shape
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import Task
 from sheaflens.circuits.task import FEWEST_SYMMETRY
 from sheaflens.measures.lens import criteria

@@ -9,8 +9,8 @@ from jaxtyping import PRNGKeyArray
 
 from core_jax.circuits.selection import correlation
 from frontend_torch import Model
-from frontend_torch.anatomy import head_shape
-from frontend_torch.spans import continuation
+from frontend_torch.passes.anatomy import head_shape
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import Circuit, Task, check_pairing, generate_task, read_task
 from sheaflens.circuits.circuit import digest
 from sheaflens.circuits.documents import Named, built_in

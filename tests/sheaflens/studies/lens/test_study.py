@@ -12,7 +12,7 @@ import bridge
 import sheaflens as sl
 from core_jax.lens.symmetry import permutation_errors, token_maps
 from frontend_torch.lens.weights import NoTokenPaths, token_paths
-from frontend_torch.spans import continuation
+from frontend_torch.texts.spans import continuation
 from sheaflens.circuits import Prompt, Task, generate_task, make_circuit, read_circuit, read_task
 from sheaflens.circuits.generators import NAMES
 from sheaflens.cli import app

@@ -15,8 +15,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.fused import fused_forwards
-from frontend_torch.kernels import faster_forwards
+from frontend_torch.faster.fused import fused_forwards
+from frontend_torch.faster.kernels import faster_forwards
 from frontend_torch.model import Model
 from frontend_torch.quantised import unpacked
 from frontend_torch.scope import current_scope, lock_of, uncompiled

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from frontend_torch.anatomy import head_shape, parts
-from frontend_torch.hooks import Change, States, after, at_layer, before, on_output
 from frontend_torch.model import Model
+from frontend_torch.passes.anatomy import head_shape, parts
+from frontend_torch.passes.hooks import Change, States, after, at_layer, before, on_output
 from frontend_torch.sites import Site
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from frontend_torch.fused.trials import same, sample
+from frontend_torch.faster.fused.trials import same, sample
 
 Product = Callable[[Tensor, Tensor], Tensor]
 

@@ -7,8 +7,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from frontend_torch.hooks import cache_inputs
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import cache_inputs
 
 Heads = Float[Tensor, "rows heads time head_width"]
 Stored = dict[int, tuple[Heads, Heads]]  # by block

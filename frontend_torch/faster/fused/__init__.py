@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from frontend_torch.fused.gates import fused_gate
-from frontend_torch.fused.norms import fused_norm
-from frontend_torch.fused.rotary import fused_rotary
+from frontend_torch.faster.fused.gates import fused_gate
+from frontend_torch.faster.fused.norms import fused_norm
+from frontend_torch.faster.fused.rotary import fused_rotary
 from frontend_torch.model import Model
 
 Forward = Callable[..., Any]

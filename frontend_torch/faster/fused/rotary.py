@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.fused.trials import same, sample
+from frontend_torch.faster.fused.trials import same, sample
 
 Heads = Float[Tensor, "rows heads time head_width"]
 Table = Float[Tensor, "#rows time head_width"]

@@ -7,7 +7,8 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from frontend_torch.chats import (
+from frontend_torch.model import Model
+from frontend_torch.texts.chats import (
     Chat,
     Text,
     as_chat,
@@ -17,7 +18,6 @@ from frontend_torch.chats import (
     render,
     shared_start,
 )
-from frontend_torch.model import Model
 
 Tokens = tuple[int, ...]
 

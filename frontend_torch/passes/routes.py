@@ -7,8 +7,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from frontend_torch.batching import out_of_memory
-from frontend_torch.hooks import (
+from frontend_torch.model import Model
+from frontend_torch.passes.batching import out_of_memory
+from frontend_torch.passes.hooks import (
     States,
     at_layer,
     inference,
@@ -18,9 +19,8 @@ from frontend_torch.hooks import (
     starting_at,
     stop,
 )
-from frontend_torch.model import Model
-from frontend_torch.prefixes import Prefix, Stored, following
-from frontend_torch.trimming import head_at, head_for, trimmed
+from frontend_torch.passes.prefixes import Prefix, Stored, following
+from frontend_torch.passes.trimming import head_at, head_for, trimmed
 
 Logits = Float[Tensor, "rows time vocab"]
 

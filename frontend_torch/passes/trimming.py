@@ -13,7 +13,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from frontend_torch.hooks import (
+from frontend_torch.model import Model
+from frontend_torch.passes.hooks import (
     States,
     at_layer,
     before,
@@ -24,7 +25,6 @@ from frontend_torch.hooks import (
     starting_at,
     stop,
 )
-from frontend_torch.model import Model
 
 Columns = Int[Tensor, "rows reads"]
 

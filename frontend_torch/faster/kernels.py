@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from frontend_torch.faster.products import FEWEST_ROWS, onednn_linear, uses_onednn
 from frontend_torch.model import Model
-from frontend_torch.products import FEWEST_ROWS, onednn_linear, uses_onednn
 
 TANH_GELUS = ("NewGELUActivation", "GELUTanh")
 VOCABULARY_AT_ONCE = 2048

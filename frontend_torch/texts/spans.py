@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from frontend_torch.chats import Chat, has_reply, message_span, render, shared_start
 from frontend_torch.model import Model
-from frontend_torch.tokens import Tokens
+from frontend_torch.texts.chats import Chat, has_reply, message_span, render, shared_start
+from frontend_torch.texts.tokens import Tokens
 
 CONTEXT = 24  # characters before an answer that may change its tokens
 

@@ -13,8 +13,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.hooks import States, at_layer, before, inference, on_output, recorder, run, stop
 from frontend_torch.model import Model
+from frontend_torch.passes.hooks import (
+    States,
+    at_layer,
+    before,
+    inference,
+    on_output,
+    recorder,
+    run,
+    stop,
+)
 
 PROMPTS = ((3, 4, 5, 9), (6, 7, 8, 9))
 

@@ -10,15 +10,15 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from frontend_torch import routes
-from frontend_torch.batching import halving, shared_starts
-from frontend_torch.hooks import States, Stop, run
 from frontend_torch.model import Model
-from frontend_torch.prefixes import Prefix, Stored, following
+from frontend_torch.passes import routes
+from frontend_torch.passes.batching import halving, shared_starts
+from frontend_torch.passes.hooks import States, Stop, run
+from frontend_torch.passes.prefixes import Prefix, Stored, following
+from frontend_torch.passes.taps import at_site
 from frontend_torch.progress import progress
 from frontend_torch.sites import Site
-from frontend_torch.taps import at_site
-from frontend_torch.tokens import Tokens, pad, sorted_batches
+from frontend_torch.texts.tokens import Tokens, pad, sorted_batches
 
 # A shared token still takes room in each row's keys and values.
 SHARED_TOKENS_A_TOKEN = 8

@@ -1,0 +1,1 @@
+"""Faster forms of modules, equal to their own up to rounding."""
