@@ -15,7 +15,7 @@ from rich.table import Table
 from bench import harness, models
 from bench.harness import OURS, Row
 
-WITH_MODEL = ("capture", "influence", "steering", "commands")
+WITH_MODEL = ("capture", "influence", "steering", "audit", "locate", "search", "commands")
 WITH_PAIRS = ("capture", "influence")
 RUNS = {
     "laplacian": [[]],
@@ -25,6 +25,9 @@ RUNS = {
     "capture": [[], ["--texts", "100", "--shared-start", "100"]],
     "influence": [[], ["--last", "--texts", "32", "--controls", "99"]],
     "steering": [[], ["--scored"]],
+    "audit": [[]],
+    "locate": [[]],
+    "search": [[]],
     "sweep": [[]],
     "lens": [[]],
     "topology": [["--repeats", "1"]],

@@ -75,7 +75,7 @@ def pair_energies(
 ) -> tuple[Float[Array, "layers choices subsets n"], Float[Array, "layers choices subsets p n"]]:
     """The energy of pairs and of their mismatches, under each frame's fits of the true pairing."""
     a, b = jnp.split(scores[:, :, None] @ found.transform[:, :, 0], 2, axis=-2)
-    return jax.vmap(_energies, (1, 1, 0), 2)(a, b, partners)
+    return jax.vmap(_energies, (1, 1, 0), 2)(a, b, jnp.asarray(partners))
 
 
 @kernel()

@@ -159,7 +159,8 @@ def _modules(model: Model, layer: int, calls: Sequence[tuple[nn.Module, Any, Any
         weighted = any(weight.ndim > 1 for weight in module.parameters())
         if module in seen and weighted and not inner and same(seen[module][0], normed):
             projections.append(module)
-    if not (norms and projections):
+    # Sparse attention also reads the stream to choose tokens, which gives indices.
+    if not (norms and projections and all(seen[m][1].is_floating_point() for m in projections)):
         why = f"block {layer} does not make its queries, keys and values from one normed stream"
         raise cannot_split(model, why)
     widths = [seen[module][1].shape[-1] for module in projections]

@@ -68,9 +68,8 @@ def decompose(
     try:
         choice = Choice(settings.map, *settings.dimensions(differences(groups), model.width))
     except InputError as error:
-        raise InputError(
-            f"After leaving out {counted(left_out)}, " * bool(left_out) + str(error)
-        ) from None
+        cause = f"After leaving out {counted(left_out)}, " if left_out else ""
+        raise InputError(f"{cause}{error}") from None
     if left_out:
         warnings.warn(f"decompose left out {counted(left_out)}.", stacklevel=2)
     ids = None

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from core_jax.sheaf.fit import Choice
 from frontend_torch import Effect, Model
 from sheaflens.data import Styles, read_styles
 from sheaflens.measures.assembly import assemble
 from sheaflens.measures.continuations import check_glimpse, steering_glimpse
-from sheaflens.measures.grid import Choice, fit_grid
+from sheaflens.measures.grid import fit_grid
 from sheaflens.measures.influence import Design, check_texts, measure_influence, sheaf_targets
 from sheaflens.measures.pairs import read_split
 from sheaflens.measures.sheaf import measure_grid

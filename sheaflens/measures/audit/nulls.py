@@ -65,7 +65,9 @@ def matched_nulls(
     if np.median(shared := np.asarray(overlap(mixed, basis))) <= SAME:
         near = float(np.mean(shared > NEAR))
         nulls["mixtures"] = Null("random mixtures of the activations", mixed, mixed, near)
-    alike = draw_controls("variance_matched", basis, spectrum, key=variance_key, count=count)
+    alike = draw_controls(
+        "variance_matched", basis, spectrum, key=variance_key, count=count, steady=True
+    )
     if alike.matched and np.quantile(np.asarray(alike.overlap), 0.9) <= NEAR:
         words = "directions that hold as much variance"
         nulls["variance_matched"] = Null(words, alike.read, alike.write)

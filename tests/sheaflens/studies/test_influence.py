@@ -243,3 +243,14 @@ def test_a_fit_must_also_beat_refits_on_scrambled_pairs(planted):
 def test_noise_rarely_earns_a_yes_and_a_strong_effect_mostly_does(tiny):
     rates = list(calibration.rates(Trial(count=60, given=tiny())))
     assert all(rate.holds for rate in rates) and rates[-1].share("yes") > 0.6
+
+
+def test_rounding_does_not_change_the_controls_that_a_seed_draws(planted):
+    model, dec = planted
+    short = ["The cat sat down.", "A dog ran off."]  # fewer tokens than dimensions
+    a, b = (
+        sl.influence(model, sl.Subspace(dec.h1, LAYER, center=dec.center * scale), short)
+        for scale in (1, 1 + 1e-6)
+    )
+    name = "influence.subspace.variance_matched"
+    assert a[name].value == pytest.approx(b[name].value, rel=1e-2)
