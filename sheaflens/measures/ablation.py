@@ -1,7 +1,7 @@
 """Ablate subspaces and their controls at one site, and keep every text's effect."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
@@ -40,6 +40,12 @@ class Family:
     effects: Float[np.ndarray, "texts controls"] | None
     energy_ratio: Float[np.ndarray, " controls"]
     overlap: Float[np.ndarray, " controls"]
+    stopped: bool = False  # before all its controls had run, since they could change nothing
+
+    def extended(self, more: "Family") -> "Family":
+        names = ("effects", "energy_ratio", "overlap")
+        joined = {n: np.concatenate([getattr(self, n), getattr(more, n)], -1) for n in names}
+        return replace(self, **joined)
 
 
 @dataclass(frozen=True)

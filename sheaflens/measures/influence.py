@@ -26,6 +26,7 @@ from sheaflens.results.part import Part
 from sheaflens.running.activations import Position, position_columns
 
 MOST_CONTROLS = 10_000
+FIRST_REFITS = 4
 
 
 @dataclass(frozen=True)
@@ -141,13 +142,26 @@ def measure_influence(
         Case(t.subspace.name, sites[i], effects[i], model.is_exact) for i, t in enumerate(targets)
     ]
     for i in range(len(cases)) if design.always_refit else worth_refitting(cases):
-        if draw := targets[i].refits:
-            refits = Family(None, np.ones(0), np.ones(0))
-            if (bases := draw(FEWEST_DRAWS)) is not None:
-                refits = ablators[sites[i]].against(targets[i].subspace, bases)
-            families = {**effects[i].families, REFITS: refits}
-            cases[i] = replace(cases[i], effects=replace(effects[i], families=families))
+        alone = [case.name for case in cases].count(cases[i].name) == 1 and not design.always_refit
+        cases[i] = _refitted(cases[i], targets[i], ablators[sites[i]], may_stop=alone)
     return Influence(design, len(distinct), cases, len(encoded) - len(distinct))
+
+
+def _refitted(case: Case, target: Target, ablator: Ablator, *, may_stop: bool) -> Case:
+    """One refit that does as well as the target rules out p = 0.05, so the rest need not run."""
+
+    def against(refits: Family) -> Case:
+        families = {**case.effects.families, REFITS: refits}
+        return replace(case, effects=replace(case.effects, families=families))
+
+    if target.refits is None:
+        return case
+    if (bases := target.refits(FEWEST_DRAWS)) is None:
+        return against(Family(None, np.ones(0), np.ones(0)))
+    first = ablator.against(target.subspace, bases[:FIRST_REFITS])
+    if may_stop and (seen := against(first).scaled(REFITS)) is not None and seen.argmax() > 0:
+        return against(replace(first, stopped=True))
+    return against(first.extended(ablator.against(target.subspace, bases[FIRST_REFITS:])))
 
 
 def check_texts(count: int) -> None:

@@ -90,7 +90,11 @@ def _tests(cases: Sequence[Case]) -> list[dict[str, NullTest]]:
             for i, test in zip(
                 rows, rank_tests(NULLS[family], own, draws, logarithmic=True), strict=True
             ):
-                tests[i][family] = replace(test, draws=tuple(rows[i][1:].tolist()))
+                tests[i][family] = replace(
+                    test,
+                    draws=tuple(rows[i][1:].tolist()),
+                    stopped=cases[i].effects.families[family].stopped,
+                )
     return tests
 
 

@@ -17,13 +17,15 @@ class NullTest:
     """A statistic among its draws under one null. A larger statistic is more evidence.
 
     `null` names the draws in the plural, as in "refits on scrambled pairs". `p` is the rank's
-    p-value, after any correction for the number of tests.
+    p-value, after any correction for the number of tests. It has `stopped` early if its first
+    draws already ruled out a pass.
     """
 
     null: str
     statistic: float
     draws: tuple[float, ...]
     p: float
+    stopped: bool = False
 
     @property
     def passed(self) -> bool:
@@ -64,7 +66,7 @@ def judge(
     if doubt or not tests:
         return Answer(question, "inconclusive", doubt or f"{size} No null could be drawn.", tests)
     evidence = f"{size} It beats {', and '.join(map(str, tests))}."
-    if any(not test.passed and len(test.draws) >= FEWEST_DRAWS for test in tests):
+    if any(test.stopped or len(test.draws) >= FEWEST_DRAWS for test in tests if not test.passed):
         return Answer(question, "no", evidence, tests)
     if not all(test.passed for test in tests):
         needed = f"A test needs at least {FEWEST_DRAWS} draws."

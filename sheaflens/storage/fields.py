@@ -12,7 +12,7 @@ from sheaflens.results.plain import plain
 FORMAT_VERSION = 2
 
 FIGURE = ("value", "low", "high", "null", "span")
-NULL_TEST = ("null", "statistic", "draws", "p")
+NULL_TEST = ("null", "statistic", "draws", "p", "stopped")
 ANSWER = ("question", "outcome", "because", "tests", "minor")
 ORIGIN = (
     "layer",

@@ -13,6 +13,8 @@ import frontend_torch as ft
 import sheaflens as sl
 from bench.calibration import Trial
 from bench.calibration import influence as calibration
+from sheaflens.measures.ablation import Target
+from sheaflens.measures.influence import Design, measure_influence
 
 LAYER = 2
 PAIRS = sl.read_pairs()
@@ -254,3 +256,12 @@ def test_rounding_does_not_change_the_controls_that_a_seed_draws(planted):
     )
     name = "influence.subspace.variance_matched"
     assert a[name].value == pytest.approx(b[name].value, rel=1e-2)
+
+
+def test_refits_stop_once_they_have_ruled_out_a_yes(planted):
+    model, dec = planted
+    weaker = sl.Subspace(dec.h1 + 0.1 * frame(1), LAYER, "h1", center=dec.center)
+    target = Target(weaker, lambda count: jnp.stack([dec.h1] * count))
+    answer = measure_influence(model, [target], TEXTS, Design()).part().answers["influence.h1"]
+    assert answer.outcome == "no" and answer.tests[0].passed
+    assert answer.tests[-1].stopped and len(answer.tests[-1].draws) == 4
