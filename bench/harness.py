@@ -89,13 +89,18 @@ def compare(
 
 
 def matmul_rate(dtype: Any) -> float:
-    """This machine's best floating-point operations a second, in a square torch product."""
+    """This machine's best floating-point operations a second, in a square product."""
     import torch
+
+    from frontend_torch.faster.products import onednn_linear, uses_onednn
 
     on_gpu = torch.cuda.is_available()
     n = 8192 if on_gpu else 2048
     x = torch.randn(n, n, dtype=dtype, device="cuda" if on_gpu else "cpu")
-    return 2 * n**3 / min(_timed(lambda: x @ x)[0] for _ in range(10))
+    products = [lambda: x @ x]
+    if not on_gpu and dtype == torch.float32 and uses_onednn():
+        products.append(lambda: onednn_linear(x, x, None))
+    return 2 * n**3 / min(_timed(product)[0] for product in products * 10)
 
 
 def machine() -> str:

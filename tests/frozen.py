@@ -131,6 +131,12 @@ def numbers(result):
     }
 
 
+def tolerance(key):
+    """C10 samples tokens, and another CPU's rounding can flip one. That moves 0.2.0's own ends of
+    this interval by 1.6%."""
+    return 5e-2 if key.startswith("c10.r2 ") else 5e-3
+
+
 def assert_same_figures(result, name):
     now, then = numbers(result), numbers(sl.load(FOLDER / name))
     kept = [key for key in then if not any(fnmatchcase(f"{name} {key}", p) for p in CHANGED)]
@@ -138,6 +144,6 @@ def assert_same_figures(result, name):
     moved = {
         key: (then[key], now.get(key, "missing"))
         for key in kept
-        if now.get(key, "missing") != pytest.approx(then[key], rel=5e-3, abs=1e-4)
+        if now.get(key, "missing") != pytest.approx(then[key], rel=tolerance(key), abs=1e-4)
     }
     assert not moved, "\n".join(f"{name} {key}: {a} is now {b}" for key, (a, b) in moved.items())

@@ -102,7 +102,10 @@ def test_blocks_that_share_hidden_state_are_all_rerun(tokenizer, read):
         ("opt", {"self_attn.q_proj", "self_attn.out_proj", "fc1", "fc2"}),
     ],
 )
-def test_the_last_block_computes_only_keys_and_values_everywhere(tiny, family, expected):
+def test_the_last_block_computes_only_keys_and_values_everywhere(
+    tiny, family, expected, monkeypatch
+):
+    monkeypatch.setenv("SHEAFLENS_PRODUCT", "torch")  # oneDNN's replaces every linear forward
     model = tiny(family)
     with inference(model), trimmed(model, torch.tensor([[0]])):
         modules = model.blocks[-1].named_modules()

@@ -32,7 +32,7 @@ def read_workbook(file: File, schema: Schema) -> Table:
             sheet.name: rows
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible or file.part
-            if (rows := _rows(file, book.get_sheet_by_name(sheet.name)))
+            if (rows := _rows(file, book, sheet.name))
         }
     except InputError:
         raise
@@ -64,13 +64,16 @@ def _check_size(file: File) -> None:
                 file.check_size(rows=max(int(row) for _, row in cells), columns=columns)
 
 
-def _rows(file: File, sheet: Any) -> list[Row]:
+def _rows(file: File, book: Any, name: str) -> list[Row]:
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     file.check_size(rows=sheet.height, columns=sheet.width)
     grid = [list(map(_as_shown, cells)) for cells in sheet.to_python(skip_empty_area=False)]
-    try:
-        merged = sheet.merged_cell_ranges or ()
-    except Exception:  # Not known for OpenDocument, by an error that older releases lack.
-        merged = ()
     for (top, left), (bottom, _) in merged:  # A cell merged downwards belongs to each of its rows.
         for cells in grid[top + 1 : bottom + 1]:
             cells[left : left + 1] = grid[top][left : left + 1]

@@ -260,7 +260,7 @@ def test_rounding_does_not_change_the_controls_that_a_seed_draws(planted):
 
 def test_refits_stop_once_they_have_ruled_out_a_yes(planted):
     model, dec = planted
-    weaker = sl.Subspace(dec.h1 + 0.1 * frame(1), LAYER, "h1", center=dec.center)
+    weaker = sl.Subspace(np.eye(32)[:, [0, 5]], LAYER, "h1", center=dec.center)
     target = Target(weaker, lambda count: jnp.stack([dec.h1] * count))
     answer = measure_influence(model, [target], TEXTS, Design()).part().answers["influence.h1"]
     assert answer.outcome == "no" and answer.tests[0].passed

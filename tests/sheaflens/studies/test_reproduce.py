@@ -49,6 +49,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.thorough
 def test_one_page_has_every_table_and_figure(whole):
     out, result = whole
     assert sl.load(out) == result and result.settings["parts"] == list(plan.PARTS)
@@ -62,10 +63,12 @@ def test_one_page_has_every_table_and_figure(whole):
     assert not any(name in page for name in ("MRPC", "PAWS", "QQP"))
 
 
+@pytest.mark.thorough
 def test_the_figures_are_those_that_version_1_stored(whole):
     frozen.assert_same_figures(whole[1], "reproduce")
 
 
+@pytest.mark.thorough
 def test_a_step_gives_what_its_study_gives(whole, model):
     pairs = sl.read_pairs()
     dec = sl.decompose(model, pairs[:20], protocol="paper")
@@ -74,6 +77,7 @@ def test_a_step_gives_what_its_study_gives(whole, model):
         assert whole[1][f"paper.{name}"].value == pytest.approx(figure.value, rel=1e-2, abs=1e-4)
 
 
+@pytest.mark.thorough
 def test_an_interrupted_run_resumes_to_the_same_result(whole, model, tmp_path, monkeypatch):
     recorded, record = [], Folder.record
 
@@ -109,6 +113,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(whole, model, tmp_path, m
         ({"shuffle": True}, "shuffle"),
     ],
 )
+@pytest.mark.thorough
 def test_other_settings_are_refused(whole, model, change, cause):
     before = contents(whole[0])
     with pytest.raises(sl.InputError, match=f"differs in its {cause}"):
@@ -116,6 +121,7 @@ def test_other_settings_are_refused(whole, model, change, cause):
     assert contents(whole[0]) == before
 
 
+@pytest.mark.thorough
 def test_other_models_versions_and_folders_are_refused(whole, model, tmp_path, monkeypatch):
     out, quick = shutil.copytree(whole[0], tmp_path / "out"), sl.Reproduction(**QUICK)
     with pytest.raises(sl.InputError, match="differs in its model"):
@@ -132,6 +138,7 @@ def test_other_models_versions_and_folders_are_refused(whole, model, tmp_path, m
 
 
 @pytest.mark.parametrize("name", ["gpt2", "mistral-7b", "llama-3-8b", "llama-2-7b", "llama-2-13b"])
+@pytest.mark.thorough
 def test_published_figures_fill_their_own_column_and_no_other(whole, name, monkeypatch):
     asked, cited = set(), Columns.cited
     monkeypatch.setattr(Columns, "cited", lambda c, row: asked.add(row.cite) or cited(c, row))
@@ -155,6 +162,7 @@ def test_only_the_papers_models_are_cited():
     assert published_for("openai-community/gpt2-large")["figures"] == {}
 
 
+@pytest.mark.thorough
 def test_the_report_opens_with_answers_from_rank_tests(whole):
     result = whole[1]
     names = [f"{protocol}.{name}" for name in LEADING for protocol in ("paper", "default")]

@@ -35,6 +35,7 @@ def after_the_first_record(monkeypatch, act):
     return once
 
 
+@pytest.mark.thorough
 def test_a_lost_worker_costs_nothing_and_another_version_is_refused(
     config, unbroken, tmp_path, monkeypatch
 ):
