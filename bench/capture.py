@@ -39,12 +39,15 @@ def measure(model, args):
 
     def peer(read, batch_size, by_length, *labels):
         run = partial(pooled, read, model, batch_size=batch_size, by_length=by_length)
-        return harness.Contender(partial(run, texts), 1, partial(run, texts[:16]), *labels)
+        # Batches in the given order cost alike, so a part of them is enough.
+        some = texts if by_length else texts[: max(CHECKED, len(texts) // 4)]
+        share = len(some) / len(texts)
+        return harness.Contender(partial(run, some), share, partial(run, texts[:16]), *labels)
 
     # The paper's protocol pools every token, which is what the peers do.
     ours = partial(sl.activations, model, layer=layer, protocol="paper")
     contenders = {
-        harness.OURS: harness.Contender(partial(ours, texts), 1, partial(ours, texts[:16])),
+        harness.OURS: partial(ours, texts),
         "Hugging Face, batch 16": peer(partial(hidden, model.hf), 16, False, "whole"),
         "Hugging Face without the head, batch 16": peer(
             partial(hidden, model.decoder), 16, False, "headless"
@@ -54,7 +57,7 @@ def measure(model, args):
     for name, library in libraries.installed(model).items():
         read = partial(library.states, layer=layer)
         contenders[f"{name}, sorted, stopping early"] = peer(
-            read, size, True, "library", 3 if args.shared_start else 1
+            read, size, True, "library", 3 if args.shared_start else 1.8
         )
     truth = pooled(partial(hidden, model.decoder), model, texts[:CHECKED], 1, False)
 
@@ -66,7 +69,7 @@ def measure(model, args):
     flops = None if model.quantization else models.flops(model, tokens * layer)
     case = f"{len(texts):,} texts, layer {layer}" + (f", {args.quantize}" if args.quantize else "")
     case += f", behind a shared start of {args.shared_start} tokens" * bool(args.shared_start)
-    return harness.compare(case, contenders, error, 1, flops)
+    return harness.compare(case, contenders, error, 3, flops)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -3,19 +3,19 @@
 import argparse
 import ctypes
 import json
+import math
 import os
 import platform
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -78,7 +78,7 @@ def compare(
         first = _timed(contender.warm_up or contender.run)[0]
         with _peak_memory() as peak:
             seconds, output = _timed(contender.run)
-        # Sampling memory disturbs a short call, so that call counts only if it is the only one.
+        # That call starts without free pages, so it counts only if it is the only one.
         times = [_timed(contender.run)[0] for _ in range(repeats)] if repeats > 1 else [seconds]
         compiled = None if contender.warm_up else first
         median = statistics.median(times) / contender.share
@@ -141,28 +141,22 @@ def _cuda() -> Any:
 
 
 @contextmanager
-def _peak_memory() -> Iterator[list[int]]:
+def _peak_memory() -> Iterator[list[float]]:
+    """Linux keeps the peak itself. A thread that sampled it would stall calls that use every core."""
+    peak = [math.nan]
+    if sys.platform != "linux":
+        yield peak
+        return
     with suppress(OSError, AttributeError):  # hand back freed pages, where the C library can
         ctypes.CDLL("libc.so.6").malloc_trim(0)
-    process, done, peak = psutil.Process(), threading.Event(), [0]
-    base = process.memory_info().rss
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    base = _most_resident()
     if cuda := _cuda():
         cuda.reset_peak_memory_stats()
         on_device = cuda.memory_allocated()
+    yield peak
+    peak[0] = _most_resident() - base + (cuda.max_memory_allocated() - on_device if cuda else 0)
 
-    def sample() -> None:
-        while True:
-            finished = done.wait(0.005)
-            peak[0] = max(peak[0], process.memory_info().rss - base)
-            if finished:
-                return
 
-    thread = threading.Thread(target=sample)
-    thread.start()
-    try:
-        yield peak
-    finally:
-        done.set()
-        thread.join()
-    if cuda:
-        peak[0] += cuda.max_memory_allocated() - on_device
+def _most_resident() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

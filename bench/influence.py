@@ -86,7 +86,9 @@ def measure(model, args):
         run = partial(hooked_passes, model, dec.layer, batch_size=batch_size, tuned=tuned, **edit)
         share = (edits + 1) / (args.controls + 2)
         warm_up = partial(run, rows[:16], [basis])
-        return harness.Contender(partial(run, rows, [basis] * edits), share, warm_up, "hooks")
+        return harness.Contender(
+            partial(run, rows, [basis] * edits), share, warm_up, "hooks", 25 if args.last else 2
+        )
 
     truth = hooked_passes(model, dec.layer, rows, [basis], center, 1, False, args.last)
     contenders = {
@@ -99,7 +101,10 @@ def measure(model, args):
     for name, library in libraries.installed(model).items():
         run = partial(replayed, library, model, dec.layer, **edit)
         contenders[f"{name}, upper blocks only"] = harness.Contender(
-            partial(run, rows, [basis] * (args.controls + 1)), 1, partial(run, rows[:2], [basis])
+            partial(run, rows, [basis] * (args.controls + 1)),
+            1,
+            partial(run, rows[:2], [basis]),
+            target=8 if args.last else 2.5,
         )
     tokens, upper, passes = sum(map(len, rows)), model.n_layers - dec.layer, args.controls + 2
     # Of the last block, only keys and values are needed everywhere: about a sixth of it.

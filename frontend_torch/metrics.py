@@ -10,6 +10,8 @@ from torch import Tensor
 
 from frontend_torch.texts.tokens import Tokens
 
+CACHED_LOGITS = 2**19  # a piece of this size stays in a CPU's cache, and needs no fresh pages
+
 
 class Output(NamedTuple):
     """What a metric is given: float32 logits of some texts, under some edits."""
@@ -44,9 +46,13 @@ def divergence(columns: Sequence[Sequence[int]]) -> Metric:
 
     def score(output: Output) -> Float[Tensor, "edits texts reads"]:
         clean = output.clean.log_softmax(-1)
-        gaps = clean - output.logits.log_softmax(-1)
-        # Rounding can take a tiny divergence below zero.
-        return gaps.mul_(clean.exp()).sum(-1).clamp(min=0)
+        weights = clean.exp()
+        at_once = max(1, CACHED_LOGITS // clean.numel()) if clean.is_cpu else len(output.logits)
+        sums = [
+            (clean - logits.log_softmax(-1)).mul_(weights).sum(-1)
+            for logits in output.logits.split(at_once)
+        ]
+        return torch.cat(sums).clamp(min=0)  # rounding can take a tiny divergence below zero
 
     return Metric(score, columns, relative=True)
 

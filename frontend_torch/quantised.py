@@ -68,6 +68,15 @@ def scales(module: nn.Module) -> list[Tensor]:
     return [value for value in found if isinstance(value, Tensor)]
 
 
+def expanded(weight: Any) -> Tensor:
+    """A 4-bit weight in float32, as (outputs, inputs). Call it under `unpacked`."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    state = copy.copy(weight.quant_state)
+    state.dtype = torch.float32
+    return dequantize_4bit(weight.data, state)
+
+
 def keep_unpacked(hf: nn.Module) -> None:
     """As `unpacked`, for good: for a model that we loaded."""
     for layer in _layers(hf):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from frontend_torch.faster.products import FEWEST_ROWS, onednn_linear, uses_onednn
 from frontend_torch.model import Model
+from frontend_torch.quantised import expanded
 
 TANH_GELUS = ("NewGELUActivation", "GELUTanh")
 VOCABULARY_AT_ONCE = 2048
@@ -28,15 +29,30 @@ def faster_forwards(model: Model) -> Iterator[tuple[nn.Module, Callable[[Tensor]
             yield module, tanh_gelu
         elif onednn and (type(module) is nn.Linear or type(module).__name__ == "Conv1D"):
             yield module, partial(_by_onednn, module)
+        elif onednn and type(module).__name__ == "Linear4bit":
+            yield module, partial(_expanded_by_onednn, module)
         elif module is head and type(head) is nn.Linear and head.bias is None:
             yield module, partial(unembed, head.weight)
 
 
 def _by_onednn(module: Any, x: Float[Tensor, "*tokens inputs"]) -> Float[Tensor, "*tokens out"]:
-    if not (_plain_cpu(x) and _plain_cpu(module.weight)) or x[..., 0].numel() < FEWEST_ROWS:
+    if not (_suits_onednn(x) and _plain_cpu(module.weight)):
         return type(module).forward(module, x)
     weight = module.weight if isinstance(module, nn.Linear) else module.weight.T  # GPT-2's Conv1D
     return onednn_linear(x, weight, module.bias)
+
+
+def _expanded_by_onednn(
+    module: Any, x: Float[Tensor, "*tokens inputs"]
+) -> Float[Tensor, "*tokens out"]:
+    if not (_suits_onednn(x) and module.compute_dtype == torch.float32):
+        return type(module).forward(module, x)
+    bias = None if module.bias is None else module.bias.float()
+    return onednn_linear(x, expanded(module.weight), bias)
+
+
+def _suits_onednn(x: Float[Tensor, "*tokens inputs"]) -> bool:
+    return _plain_cpu(x) and x[..., 0].numel() >= FEWEST_ROWS
 
 
 def tanh_gelu(x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
@@ -44,7 +60,9 @@ def tanh_gelu(x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
     if not _plain_cpu(x):
         return nn.functional.gelu(x, approximate="tanh")
     scale = math.sqrt(8 / math.pi)
-    return x.new_tensor(scale).addcmul(x, x, value=0.044715 * scale).mul_(x).sigmoid_().mul_(x)
+    out = large_empty(x, *x.shape)
+    torch.addcmul(x.new_tensor(scale), x, x, value=0.044715 * scale, out=out)
+    return out.mul_(x).sigmoid_().mul_(x)
 
 
 def unembed(

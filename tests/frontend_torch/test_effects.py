@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import tiny_model
+from helpers import in_four_bits, tiny_model
 
 import frontend_torch as ft
 from frontend_torch.effects import effect_metric
@@ -130,6 +130,19 @@ def test_onednns_product_gives_the_same_effects(tiny, family, monkeypatch):
     with mock.patch.object(kernels, "onednn_linear", wraps=kernels.onednn_linear) as product:
         assert_equals_full_passes(tiny(family), 2, "kl")
     assert product.called and products.onednn_gain() > 0
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_onednns_product_gives_the_same_logits_in_four_bits(tiny, family, nested, monkeypatch):
+    monkeypatch.setenv("SHEAFLENS_PRODUCT", "onednn")
+    model = in_four_bits(tiny(family), bnb_4bit_use_double_quant=nested)
+    ids = torch.arange(40).view(2, 20)
+    with mock.patch.object(kernels, "expanded", wraps=kernels.expanded) as used, inference(model):
+        fast = model.hf(ids).logits
+    assert used.called
+    torch.testing.assert_close(fast, model.hf(ids).logits, atol=1e-4, rtol=1e-4)
 
 
 def test_the_first_choice_of_product_stands(monkeypatch):
