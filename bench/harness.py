@@ -142,7 +142,7 @@ def _cuda() -> Any:
 
 @contextmanager
 def _peak_memory() -> Iterator[list[float]]:
-    """Linux keeps the peak itself. A thread that sampled it would stall calls that use every core."""
+    """Linux keeps the peak itself. A sampling thread would stall calls that use every core."""
     peak = [math.nan]
     if sys.platform != "linux":
         yield peak

@@ -1,7 +1,7 @@
 """Ablate subspaces and their controls at one site, and keep every text's effect."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import jax
@@ -44,8 +44,10 @@ class Family:
 
     def extended(self, more: "Family") -> "Family":
         names = ("effects", "energy_ratio", "overlap")
-        joined = {n: np.concatenate([getattr(self, n), getattr(more, n)], -1) for n in names}
-        return replace(self, **joined)
+        effects, energy_ratio, overlap = (
+            np.concatenate([getattr(self, name), getattr(more, name)], -1) for name in names
+        )
+        return Family(effects, energy_ratio, overlap)
 
 
 @dataclass(frozen=True)
