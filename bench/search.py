@@ -9,8 +9,9 @@ import torch
 import sheaflens as sl
 from bench import harness, libraries, models
 from sheaflens.data.prompts import sample_prompts
-from sheaflens.measures.search import FACT_TOKENS, METERED_PROMPTS
+from sheaflens.measures.search import FACT_TOKENS, METERED_PROMPTS, Ladder
 from sheaflens.measures.text_scores import contains
+from sheaflens.results.details.steering import Point
 from sheaflens.studies.steer.search import PUSH_TOLERANCE
 
 # The peer reads the last token, adds no BOS and steers every token.
@@ -80,8 +81,9 @@ class Peer:
         read = self.activations(styles, plan.layers, self.args.batch_sizes[0])
         known = [fact for fact, hit in zip(facts, self.kept(facts, None), strict=True) if hit]
         count = 2 * len(known) // 3 * (len(known) >= 8)
-        ids = self.generate(choosing, None, self.args.tokens)[1][:METERED_PROMPTS]
-        clean, points = self.log_probabilities(ids, None), []
+        texts, ids = self.generate(choosing, None, self.args.tokens)
+        ids, unsteered = ids[:METERED_PROMPTS], np.mean(list(map(casual, texts)))
+        clean, points, tried = self.log_probabilities(ids, None), [], []
 
         def kl(push):
             return float((clean.exp() * (clean - self.log_probabilities(ids, push))).sum(-1).mean())
@@ -92,14 +94,16 @@ class Peer:
                 push = (layer, alpha * scale * delta / delta.norm())
                 if (moved := kl(push)) <= plan.kl:
                     gain, hits = self.score(choosing, push), self.kept(known[:count], push)
-                    if sum(hits) >= plan.keep * len(hits):
-                        points.append((gain, -moved, alpha, push))
-        _, least, alpha, (layer, vector) = max(points, key=lambda point: point[:2])
+                    within = sum(hits) >= plan.keep * len(hits)
+                    points.append(Point(str(layer), alpha, moved, gain - unsteered, None, within))
+                    tried.append(push)
+        best = Ladder((), points, tried, None).chosen  # our rule, so that both make one choice
+        chosen, (layer, vector) = points[best], tried[best]
         pushes = [None, (layer, vector)]
         for direction in torch.randn(plan.pushes, len(vector)).to(vector):
             direction *= vector.norm() / direction.norm()
             for _ in range(14):
-                if abs((ratio := kl((layer, direction)) / -least) - 1) <= PUSH_TOLERANCE:
+                if abs((ratio := kl((layer, direction)) / chosen.kl) - 1) <= PUSH_TOLERANCE:
                     break
                 direction /= ratio**0.5
             pushes.append((layer, direction))
@@ -107,7 +111,7 @@ class Peer:
         self.kept(known[count:], pushes[1])
         self.score([f"{ASK}\n\n{prompt}" for prompt in tested], None)
         self.kept(known[count:], None, f"{ASK}\n\n")
-        return layer, alpha, scores[1] - scores[0]
+        return layer, chosen.alpha, scores[1] - scores[0]
 
 
 def extraction(model, peer, args):

@@ -142,7 +142,9 @@ def _read(
     """Sinks are those of the residual stream: a head's own norm varies widely in ordinary use."""
     sites = {place: as_site(model, place) for place in places}
     streams = {place: Site.residual(site.block) for place, site in sites.items()}
-    for batch in read_batches(model, tokens, [*sites.values(), *streams.values()]):
+    # On a CPU, products are as fast at half the size, and their outputs need no fresh pages.
+    budget = model.token_budget // (2 if model.device.type == "cpu" else 1)
+    for batch in read_batches(model, tokens, [*sites.values(), *streams.values()], budget=budget):
         rows = [tokens[i] for i in batch.texts]
         time = range(max(map(len, rows)))
         real = torch.arange(len(time)) < torch.tensor(list(map(len, rows)))[:, None]

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from frontend_torch.faster.products import FEWEST_ROWS, onednn_linear, uses_onednn
+from frontend_torch.faster.products import onednn_linear, uses_onednn
 from frontend_torch.model import Model
 from frontend_torch.quantised import expanded
 
@@ -52,7 +52,7 @@ def _expanded_by_onednn(
 
 
 def _suits_onednn(x: Float[Tensor, "*tokens inputs"]) -> bool:
-    return _plain_cpu(x) and x[..., 0].numel() >= FEWEST_ROWS
+    return _plain_cpu(x) and x.numel() > 0
 
 
 def tanh_gelu(x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:

@@ -19,7 +19,6 @@ from frontend_torch.home import cache_home
 
 PRODUCTS = ("torch", "onednn")
 LEAST_GAIN = 1.25
-FEWEST_ROWS = 16  # below this, reading the weights takes the time, and not the product
 
 
 def onednn_linear(

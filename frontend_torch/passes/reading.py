@@ -45,12 +45,13 @@ def read_batches(
     sites: Sequence[Site],
     *,
     keep: bool = False,
+    budget: int | None = None,
     title: str = "Reading texts",
 ) -> Iterator[Batch]:
     """Every text once, in batches. Call it under `inference`."""
     sites = list(dict.fromkeys([*sites, *[Site.residual(model.n_layers)] * keep]))
     start = _Start((), {}, None)
-    for shared, texts in progress(plan(model, tokens, whole=keep), title):
+    for shared, texts in progress(plan(model, tokens, whole=keep, budget=budget), title):
         if shared and start.tokens != (first := tokens[texts[0]][:shared]):
             ids = torch.tensor([first], device=model.device)
             start = _Start(first, *_read(model, ids, sites, None, keep=True))
