@@ -1,5 +1,6 @@
 """Group a subject's cells into batches that fit the device and repeat one shape."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -64,7 +65,9 @@ def steps_for(places: Collection[Place], in_split: int, in_all: int, width: int)
     a_layer = 4 * COPIES * ((in_split + axes) * width + min(in_split, width) ** 2)
     # Activations, at four bytes a number, may take twice the memory of a batch.
     in_pass = items_at_once(2 * in_all * width)
-    at_once = min(items_at_once(a_layer), MOST_LAYERS) * jax.local_device_count()
+    # A CPU fits a layer on each core, so a larger batch would only take more memory.
+    cores = (os.cpu_count() or 1) if jax.default_backend() == "cpu" else MOST_LAYERS
+    at_once = min(items_at_once(a_layer), cores, MOST_LAYERS) * jax.local_device_count()
     return [
         Step(seed, some, choices, read_with)
         for read_with in _even(layers, in_pass)
