@@ -1,7 +1,9 @@
 """`audit` on directions that mean nothing, and on the real one mixed with noise."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 import jax
 import jax.numpy as jnp
@@ -25,10 +27,19 @@ from sheaflens.studies.audit import audit
 SHARES = (7, 1, 2)  # of 100 prompts: to fit, to choose and to test
 OVERLAPS = (0.05, 0.15, 0.4)
 FEATURES = 40
+SPLITS = 10
 
 
 def rates(trial: Trial) -> Iterator[Rate]:
-    yield from on_activations(trial, trial.model, agreement(100, trial.seed))
+    # One split of few prompts can be lucky in all its trials, so they are spread over several.
+    splits = math.gcd(SPLITS, trial.count)
+    parts = [
+        replace(trial, count=trial.count // splits, seed=trial.seed * splits + i)
+        for i in range(splits)
+    ]
+    found = [list(on_activations(part, trial.model, agreement(100, part.seed))) for part in parts]
+    for same in zip(*found, strict=True):
+        yield replace(same[0], outcomes=tuple(chain(*(rate.outcomes for rate in same))))
     yield from on_the_built_model(trial)
 
 

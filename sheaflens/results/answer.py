@@ -65,7 +65,8 @@ def judge(
     tests = tuple(tests)
     if doubt or not tests:
         return Answer(question, "inconclusive", doubt or f"{size} No null could be drawn.", tests)
-    evidence = f"{size} It beats {', and '.join(map(str, tests))}."
+    sides = (", and ".join(str(t) for t in tests if t.passed == won) for won in (True, False))
+    evidence = f"{size} It beats {', but only '.join(filter(None, sides))}."
     if any(test.stopped or len(test.draws) >= FEWEST_DRAWS for test in tests if not test.passed):
         return Answer(question, "no", evidence, tests)
     if not all(test.passed for test in tests):

@@ -120,8 +120,9 @@ def answer(
     """`shares` has the circuit's figure and then the random ones', all on the same prompts."""
     (question, sentence), value = QUESTIONS[name], size.value or 0
     usable = len(shares) > 1 and np.isfinite(shares).all()
-    typical = f", against {np.median(shares[1:]):.1%} for a typical random one" if usable else ""
-    text = f"{sentence.format(f'{value:.1%}')}{typical}."
+    typical = float(np.median(shares[1:])) if usable else 0
+    against = f", against {typical:.1%} for a typical random one" if usable else ""
+    text = f"{sentence.format(f'{value:.1%}')}{against}."
     tests = [rank_test("random circuits", shares[0], np.asarray(shares[1:]))] if usable else []
     if len(shares) <= FEWEST_DRAWS:
         doubt = doubt or (
@@ -137,7 +138,9 @@ def answer(
             f"{text} But {full} of {len(shares) - 1} random circuits, which share some of its "
             f"members, also reach {NEARLY_ALL:.0%}, so it could not stand out."
         )
-    return judge(question, tests, size=text, large=value >= LARGE_SHARE, doubt=doubt)
+    # Random circuits share its MLPs, so what they reach too is not to its credit.
+    large = value - max(typical, 0) >= LARGE_SHARE
+    return judge(question, tests, size=text, large=large, doubt=doubt)
 
 
 def _unmoved(behaviour: Behaviour) -> str | None:
