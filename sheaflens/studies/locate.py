@@ -27,7 +27,7 @@ from sheaflens.measures.causal.evidence import causal_evidence
 from sheaflens.measures.causal.found import located
 from sheaflens.measures.causal.levels import EdgeLevel, Level, SiteLevel, claim
 from sheaflens.measures.causal.maps import REST, patching
-from sheaflens.measures.causal.search import Search, curve, smallest
+from sheaflens.measures.causal.search import SizeSearch, curve, smallest
 from sheaflens.measures.causal.shares import Behaviour, affordable
 from sheaflens.measures.performance import performance
 from sheaflens.results.answer import FEWEST_DRAWS
@@ -123,7 +123,7 @@ def locate(
     if size is None:
         search = smallest(choosing, items, order, faithfulness)
     else:
-        search = Search(size, items.pruned(order[:size]), {})
+        search = SizeSearch(size, items.pruned(order[:size]), {})
     traced, area = curve(held_out, items, order) if kind == "edges" else ([], None)
     circuit = located(scored, items, scores, search, traced, choosing)
     tested = causal_evidence(

@@ -12,7 +12,7 @@ import numpy as np
 from sheaflens.measures.audit.nulls import Candidate
 from sheaflens.measures.nulls import rank_test
 from sheaflens.results.answer import NullTest
-from sheaflens.results.details.audit import Search
+from sheaflens.results.details.audit import LayerSearch
 from sheaflens.results.part import Part
 from sheaflens.running.tasks.placing import Placed, effects, shares
 
@@ -23,7 +23,7 @@ class Searched:
 
     best: int
     tests: Mapping[str, NullTest]
-    search: Search
+    search: LayerSearch
 
     def part(self) -> Part:
         return Part(details={"audit_search": self.search})
@@ -60,4 +60,4 @@ def search(
         for name, null in candidates[best].nulls.items()
     }
     sites = tuple(str(one.site) for one in candidates)
-    return Searched(best, tests, Search(sites, tuple(own), sites[best]))
+    return Searched(best, tests, LayerSearch(sites, tuple(own), sites[best]))

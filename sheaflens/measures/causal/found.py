@@ -12,7 +12,7 @@ from sheaflens.circuits.circuit import digest, short_name
 from sheaflens.errors import InputError
 from sheaflens.measures.causal.estimates import Scores
 from sheaflens.measures.causal.levels import EdgeLevel, Level
-from sheaflens.measures.causal.search import Search
+from sheaflens.measures.causal.search import SizeSearch
 from sheaflens.measures.causal.shares import Behaviour
 from sheaflens.results.details.causal import Found, FoundEdge, FoundMember
 from sheaflens.results.figure import Figure
@@ -41,7 +41,7 @@ def located(
     behaviour: Behaviour,
     level: Level,
     scores: Scores,
-    search: Search,
+    search: SizeSearch,
     curve: list[tuple[int, Figure]],
     chosen_on: Behaviour,
 ) -> Located:

@@ -20,7 +20,7 @@ CLOSE_ENOUGH = 0.02  # of the size
 
 
 @dataclass(frozen=True)
-class Search:
+class SizeSearch:
     """`items` are the first `size` of the ranking, less dead ends. `tried` is by size."""
 
     size: int
@@ -30,7 +30,7 @@ class Search:
 
 def smallest(
     behaviour: Behaviour, level: Level, order: Int[np.ndarray, " items"], target: float
-) -> Search:
+) -> SizeSearch:
     """Grow the ranking's head until it is faithful enough, and then narrow that last step down.
 
     Faithfulness need not rise with size, so a smaller size between two that were tried may do too.
@@ -50,7 +50,7 @@ def smallest(
         tried |= dict(zip(sizes, shares.tolist(), strict=True))
         high = min(size for size, share in tried.items() if share >= target)
         low = max([low, *(size for size in sizes if size < high)])
-    return Search(high, level.pruned(order[:high]), dict(sorted(tried.items())))
+    return SizeSearch(high, level.pruned(order[:high]), dict(sorted(tried.items())))
 
 
 def curve(

@@ -62,7 +62,7 @@ class LayerMap:
 
 
 @dataclass(frozen=True)
-class Search:
+class LayerSearch:
     """Each site's share on the prompts that chose among them."""
 
     sites: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 from sheaflens.report.section import percent, shown
 from sheaflens.report.sections.audit.effects import metric_words, own_share
-from sheaflens.results.details.audit import Features, Search, Setup
+from sheaflens.results.details.audit import Features, LayerSearch, Setup
 from sheaflens.results.result import Result
 
 POSITIONS = {"end": "the last token", "all": "every token but attention sinks"}
@@ -21,7 +21,7 @@ def method(result: Result, setup: Setup) -> str:
         f"We tested {what} ({source}) at {setup.site} of {made['model']} "
         f"({made['quantization'] or made['dtype']}), on the task {result.settings['task']}."
     ]
-    if search := result.detail("audit_search", Search):
+    if search := result.detail("audit_search", LayerSearch):
         sentences.append(
             f"The site was chosen from {len(search.sites)} on {setup.n_choose} separate prompts."
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 from sheaflens.report.drawing import BLUE, GREY, RED, percent_scale
 from sheaflens.report.section import Plot, Section, Table, number, percent, shown
-from sheaflens.results.details.audit import Features, LayerMap, Search, Setup
+from sheaflens.results.details.audit import Features, LayerMap, LayerSearch, Setup
 from sheaflens.results.result import Result
 
 SHOWN_FEATURES = 10  # in the terminal
@@ -36,7 +36,7 @@ def features(result: Result) -> Iterator[Section]:
 
 
 def search(result: Result, setup: Setup) -> Iterator[Section]:
-    if (found := result.detail("audit_search", Search)) is None:
+    if (found := result.detail("audit_search", LayerSearch)) is None:
         return
 
     def draw(canvas: Any) -> None:
