@@ -68,6 +68,11 @@ def scales(module: nn.Module) -> list[Tensor]:
     return [value for value in found if isinstance(value, Tensor)]
 
 
+def in_four_bits(module: nn.Module) -> bool:
+    """An adapter's wrapper has the same class name, and must keep its own `forward`."""
+    return SWITCH in vars(module)
+
+
 def expanded(weight: Any) -> Tensor:
     """A 4-bit weight in float32, as (outputs, inputs). Call it under `unpacked`."""
     from bitsandbytes.functional import dequantize_4bit
@@ -112,13 +117,13 @@ def _layers(hf: nn.Module) -> list[nn.Module]:
         weight = module._parameters.get("weight")
         return weight is not None and weight.dtype == torch.int8 and hasattr(weight, "SCB")
 
-    return [module for module in hf.modules() if SWITCH in vars(module) or in_eight_bits(module)]
+    return [module for module in hf.modules() if in_four_bits(module) or in_eight_bits(module)]
 
 
 def _make_plain(layer: Any) -> Callable[[], object]:
     """Returns what undoes it."""
     own = vars(layer)
-    if SWITCH in own:
+    if in_four_bits(layer):
         undo = partial(_install, layer, own[SWITCH], layer.weight)
         _install(layer, False, _plain(layer.weight))
         return undo

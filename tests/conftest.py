@@ -11,6 +11,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 import sheaflens as sl
+from frontend_torch.faster.products import PRODUCTS, uses_onednn
 from sheaflens.cli import tune_process
 
 tune_process()  # so that a study rounds alike here and in a command that a test starts
@@ -32,9 +33,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_settings(tmp_path_factory):
+    """No fixture meets the user's cache, and a command that a test starts uses our product."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHEAFLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SHEAFLENS_PRODUCT", PRODUCTS[uses_onednn()])
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
-    """No test reads or writes the user's cache."""
+    """No test meets another's cache."""
     monkeypatch.setenv("SHEAFLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from frontend_torch.faster.products import onednn_linear, uses_onednn
 from frontend_torch.model import Model
-from frontend_torch.quantised import expanded
+from frontend_torch.quantised import expanded, in_four_bits
 
 TANH_GELUS = ("NewGELUActivation", "GELUTanh")
 VOCABULARY_AT_ONCE = 2048
@@ -29,7 +29,7 @@ def faster_forwards(model: Model) -> Iterator[tuple[nn.Module, Callable[[Tensor]
             yield module, tanh_gelu
         elif onednn and (type(module) is nn.Linear or type(module).__name__ == "Conv1D"):
             yield module, partial(_by_onednn, module)
-        elif onednn and type(module).__name__ == "Linear4bit":
+        elif onednn and in_four_bits(module):
             yield module, partial(_expanded_by_onednn, module)
         elif module is head and type(head) is nn.Linear and head.bias is None:
             yield module, partial(unembed, head.weight)

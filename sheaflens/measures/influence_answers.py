@@ -14,6 +14,7 @@ from sheaflens.results.details.influence import NULLS, REFITS, TARGETS
 
 # Rounding adds to both sides of a ratio. Below this share it moves the ratio by a few percent.
 MOST_ROUNDING = 0.05
+IN_FLOAT32 = ": load the model with dtype float32, in nf4 if it is large"
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,11 @@ def _tests(cases: Sequence[Case]) -> list[dict[str, NullTest]]:
 def _doubt(case: Case, passed: bool) -> str | None:
     families = [case.effects.families[family].effects for family in case.deciding]
     least = min(x.mean() for x in (case.effects.own, *families) if x is not None)
+    if not (case.exact or case.effects.floor):  # the probe of rounding was itself rounded away
+        return f"Rounding hides a small edit at this site altogether{IN_FLOAT32}."
     # In float32 a target that is lost in rounding has plainly not beaten its controls.
     if case.effects.floor > MOST_ROUNDING * least and (passed or not case.exact):
-        advice = "" if case.exact else ": load the model with dtype float32, in nf4 if it is large"
+        advice = "" if case.exact else IN_FLOAT32
         return (
             f"Rounding alone has an effect of {case.effects.floor:.2g}, too near the {least:.2g} "
             f"that was measured{advice}."

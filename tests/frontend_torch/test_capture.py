@@ -42,7 +42,7 @@ def test_the_last_layer_is_the_final_norms_input(tiny):
 
 
 def test_nothing_above_the_deepest_layer_runs(tiny):
-    model, calls = tiny(), []
+    model, calls = ft.Model(tiny().hf, tiny().tokenizer, token_budget=10_000), []  # one batch
     with (
         model.blocks[2].register_forward_pre_hook(lambda *_: calls.append("above")),
         model.blocks[0].register_forward_hook(lambda *_: calls.append("first")),
