@@ -53,7 +53,7 @@ SAVED = {
     "beside.json": json.dumps({"authors": [{"name": "x"}], "tags": ["y"], "pairs": RECORDS}),
     "nested.json": json.dumps({"result": {"data": RECORDS}}),
     "lists-of-one.json": json.dumps([{k: [v] for k, v in each.items()} for each in RECORDS]),
-    "a.csv.gz": gzip.compress(CLEAN.encode()),
+    "a.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),
     "unpacked.csv.gz": CLEAN,
     "a.json.bz2": bz2.compress(json.dumps(PAIRS).encode()),
     "a.xz": lzma.compress(CLEAN.encode()),
@@ -138,7 +138,7 @@ def test_parquet(tmp_path, write, refusal):
         ("a.csv", CLEAN.encode() + b"caf\xe9,x", "line 4: the encoding is not utf-8"),
         ("a.csv", CLEAN + "x\0,y", "line 4: a NUL"),
         ("a.xlsx", b"PK", "not a whole workbook"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cannot be unpacked"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cannot be unpacked"),
         ("a.pkl", b"x", "are not read"),
         (
             "a.txt",
