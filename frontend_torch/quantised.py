@@ -69,7 +69,7 @@ def scales(module: nn.Module) -> list[Tensor]:
 
 
 def in_four_bits(module: nn.Module) -> bool:
-    """An adapter's wrapper has the same class name, and must keep its own `forward`."""
+    """Whether this is bitsandbytes' own layer. PEFT's wrapper has the same class name."""
     return SWITCH in vars(module)
 
 
